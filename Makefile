@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt
+PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: demo test quick lint install services stop-services constraints
+
+# Copy a sample shop to DuckDB. Needs no server.
+demo: | $(BIN)/uv
+	$(INSTALL) --editable .
+	$(BIN)/tableferry demo
+
+# Install everything, start the servers and run every check.
+test: install
+	$(BIN)/python -m tests.services start > /dev/null
+	$(MAKE) --no-print-directory lint
+	$(BIN)/pytest -n 2
+
+quick:
+	$(BIN)/pytest -n 2 -m "not slow"
+
+lint:
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+install: | $(BIN)/uv
+	$(INSTALL) --editable '.[all]' --group dev
+
+# For `eval "$(make -s services)"`: nothing but the export lines may reach stdout.
+services: | $(BIN)/pytest
+	@$(BIN)/python -m tests.services start
+
+stop-services: | $(BIN)/pytest
+	@$(BIN)/python -m tests.services stop
+
+# Pin what the requirements have gained, and keep the other pins. UPGRADE=--upgrade moves them all.
+constraints: | $(BIN)/uv
+	$(PIN) $(UPGRADE) pyproject.toml --extra all --group dev --output-file constraints.txt
+	$(PIN) $(UPGRADE) tests/services/requirements.txt --output-file tests/services/constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv >&2
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv >&2
+
+$(BIN)/pytest:
+	$(MAKE) --no-print-directory install >&2

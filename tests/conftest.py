@@ -1,0 +1,80 @@
+"""What every test shares: the servers' URLs, repeatable property tests, and no skipping."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import services
+
+os.environ.update(services.NO_METADATA)
+if not os.environ.get("TABLEFERRY_TEST_S3"):
+    os.environ.update(services.DUMMY_AWS)
+
+settings.register_profile(
+    "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+
+def service_url(name):
+    """The server that the environment names, or else ours, started on first use."""
+    os.environ.update(services.provide(name))
+    return os.environ[services.url_variable(name)]
+
+
+@pytest.fixture(scope="session")
+def mysql_url():
+    return service_url("mysql")
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    return service_url("postgres")
+
+
+@pytest.fixture(scope="session")
+def s3_url():
+    return service_url("s3")
+
+
+@pytest.fixture(scope="session")
+def snowflake_url():
+    return service_url("snowflake")
+
+
+@pytest.fixture(scope="session")
+def redshift_url(s3_url):
+    return service_url("redshift")
+
+
+@pytest.fixture(scope="session")
+def oracle_url():
+    return service_url("oracle")
+
+
+@pytest.fixture(scope="session")
+def ca_file():
+    """The path of the authority that signed the MySQL and PostgreSQL servers' certificates."""
+    from tests.services import tls
+
+    return os.environ.get("TABLEFERRY_TEST_CA") or str(tls.files().ca)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
+    """A test that did not run has shown nothing, and must not pass for one that did."""
+    if report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"Tests may not be skipped or expected to fail: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    return report

@@ -1,0 +1,44 @@
+"""Start, stop or restart this checkout's test servers. Starting prints the variables that lead to them."""
+
+import argparse
+import shlex
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from tests import services
+from tests.services.server import ServiceError
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.services", description=__doc__)
+    parser.add_argument("action", nargs="?", choices=["start", "stop", "restart"], default="start")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(services.NAMES)} (default: all)")
+    arguments = parser.parse_args()
+    names = arguments.names or services.NAMES
+    if unknown := [name for name in names if name not in services.NAMES]:
+        parser.error(f"no service named {unknown[0]}; choose from {', '.join(services.NAMES)}")
+
+    if arguments.action != "start":
+        for name in reversed(names):
+            services.stop(name)
+    if arguments.action != "stop":
+        print_exports(names)
+
+
+def print_exports(names):
+    """One server's failure still leaves the others usable: their lines are printed before the error."""
+    with ThreadPoolExecutor(len(names)) as pool:
+        starts = [pool.submit(services.provide, name) for name in names]
+    variables, failures = dict(services.NO_METADATA), []
+    for start in starts:
+        try:
+            variables |= start.result()
+        except ServiceError as error:
+            failures.append(str(error))
+    for variable, value in variables.items():
+        print(f"export {variable}={shlex.quote(value)}")
+    if failures:
+        sys.exit("\n".join(failures))
+
+
+main()

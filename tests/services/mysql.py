@@ -1,0 +1,68 @@
+"""MariaDB, for the MySQL source."""
+
+import shutil
+
+import pymysql
+
+from tests.services import debian, tls
+from tests.services.server import HOST, PASSWORD, hand_over, run, unprivileged
+
+ACCOUNT = f"""
+CREATE DATABASE IF NOT EXISTS tableferry;
+CREATE USER IF NOT EXISTS ferry@'%' IDENTIFIED BY '{PASSWORD}';
+GRANT ALL ON *.* TO ferry@'%' WITH GRANT OPTION;
+DELETE FROM mysql.global_priv WHERE user = '';
+FLUSH PRIVILEGES;
+"""
+
+
+def start(server):
+    packages = ["mariadb-server-core", "mariadb-server", "mariadb-client-core"]
+    programs = ["usr/sbin/mariadbd", "usr/bin/my_print_defaults", "usr/bin/resolveip", "usr/bin/mariadb"]
+    base = debian.unpacked("bookworm", packages, programs) / "usr"
+    folder = hand_over(server.folder)
+    as_server = {"cwd": folder, **unprivileged()}
+    common = ["--no-defaults", f"--basedir={base}", "--skip-name-resolve", "--innodb-log-file-size=256M"]
+    if not (folder / "data").exists():
+        fresh = folder / "fresh"
+        shutil.rmtree(fresh, ignore_errors=True)
+        run(base / "bin/mariadb-install-db", *common, f"--datadir={fresh}", "--skip-test-db", **as_server)
+        fresh.rename(folder / "data")
+    (folder / "account.sql").write_text(ACCOUNT)
+    certificates = tls.files()
+    server.launch(
+        base / "sbin/mariadbd",
+        *common,
+        f"--datadir={folder / 'data'}",
+        f"--socket={folder / 'socket'}",
+        f"--init-file={folder / 'account.sql'}",
+        f"--bind-address={HOST}",
+        f"--port={server.port}",
+        f"--ssl-ca={certificates.ca}",
+        f"--ssl-cert={certificates.certificate}",
+        f"--ssl-key={certificates.key}",
+        "--character-set-server=utf8mb4",
+        "--default-time-zone=+02:00",  # not UTC, so that a reader that forgets the zone gets wrong values
+        "--max-allowed-packet=256M",
+        "--skip-log-bin",
+        "--innodb-buffer-pool-size=1G",
+        "--innodb-flush-log-at-trx-commit=0",
+        "--innodb-doublewrite=0",
+        **as_server,
+    )
+    server.wait_until(lambda: _lets_us_in(server))
+
+
+def variables(server):
+    return {
+        "TABLEFERRY_TEST_MYSQL": f"mysql://ferry:{PASSWORD}@{HOST}:{server.port}/tableferry",
+        "TABLEFERRY_TEST_CA": str(tls.files().ca),
+    }
+
+
+def _lets_us_in(server):
+    try:
+        pymysql.connect(host=HOST, port=server.port, user="ferry", password=PASSWORD).close()
+    except pymysql.OperationalError:
+        return False
+    return True
