@@ -1,0 +1,43 @@
+"""Compile one loop to object code that needs neither Numba nor Python.
+
+`native` runs this as `python -m tableferry.decode.compiler MODULE FUNCTION` and reads the code from standard output.
+"""
+
+import importlib
+import inspect
+import sys
+
+import llvmlite.binding as llvm
+import numba
+
+from tableferry.decode.machine import OPTIONS
+from tableferry.decode.native import ENTRY_SYMBOL, target_machine
+
+
+def compile_loop(module_name: str, function_name: str) -> bytes:
+    function = getattr(importlib.import_module(module_name), function_name)
+    signature = numba.int64(*[numba.int64] * len(inspect.signature(function).parameters))
+    callback = numba.cfunc(signature, **OPTIONS)(function)
+
+    # With all else private and inlined, the optimiser sees that nothing raises and drops Numba's way back to Python.
+    module = llvm.parse_assembly(callback.inspect_llvm())
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.name == callback.native_name:
+            symbol.name = ENTRY_SYMBOL
+        elif not symbol.is_declaration:
+            symbol.linkage = "internal"
+            if symbol.is_function:
+                symbol.add_function_attribute("alwaysinline")
+    machine = target_machine()
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes.getModulePassManager().run(module, passes)
+
+    # Loading code with a missing symbol would abort the whole process.
+    outside = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
+    if outside:
+        raise TypeError(f"{function_name} may raise or allocate: it needs {', '.join(outside)}")
+    return bytes(machine.emit_object(module))
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(compile_loop(*sys.argv[1:]))

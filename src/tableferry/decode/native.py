@@ -1,0 +1,115 @@
+"""Run loops as machine code without importing Numba, which would cost each run 0.7 s and 100 MB.
+
+A loop is compiled once, in another process. Its object code is cached, loaded with llvmlite and called through
+ctypes, which releases the GIL for the call.
+"""
+
+import ctypes
+import functools
+import hashlib
+import importlib.util
+import logging
+import os
+import platform
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tableferry.decode import cache
+
+log = logging.getLogger(__name__)
+
+ENTRY_SYMBOL = "tableferry_loop"
+
+# About as many values as a plain reader handles in the time that it takes to load a loop, and to compile one.
+VALUES_WORTH_LOADING = 100_000
+VALUES_WORTH_COMPILING = 3_000_000
+
+_COMPILE_TIMEOUT_SECONDS = 300
+_SHARED_SOURCES = ("columns.py", "compiler.py", "layout.py", "machine.py", "native.py", "parse.py")
+
+
+class Loop:
+    """A function of integers, written for Numba in `module`, that returns an integer. Safe to share among threads.
+
+    The function is undecorated; what it calls is marked `machine.compiled`. Besides the shared modules it may import
+    only those whose names start like its own: `mysql_loop` may use `mysql_layout`.
+    """
+
+    def __init__(self, module: str, function: str) -> None:
+        self._module = module
+        self._function = function
+        self._lock = threading.Lock()
+        self._entry: Callable[..., int] | None = None
+        self._engine: Any = None  # owns the memory that the code is in
+
+    def pays_off(self, values: int | None) -> bool:
+        """Whether a read of about this many values (rows times columns; None if unknown) should use the loop."""
+        if self._entry is not None or values is None or values >= VALUES_WORTH_COMPILING:
+            return True
+        return values >= VALUES_WORTH_LOADING and cache.read(self._cache_name) is not None
+
+    def load(self) -> None:
+        """Make the loop ready, compiling it if the cache lacks it. The first call does so too."""
+        with self._lock:
+            if self._entry is not None:
+                return
+            import llvmlite.binding as llvm
+
+            code = cache.read(self._cache_name) or self._compile()
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            self._entry = ctypes.CFUNCTYPE(ctypes.c_int64)(self._engine.get_function_address(ENTRY_SYMBOL))
+
+    def __call__(self, *arguments: int) -> int:
+        if self._entry is None:
+            self.load()
+        assert self._entry is not None
+        return self._entry(*map(ctypes.c_int64, arguments))
+
+    @functools.cached_property
+    def _cache_name(self) -> str:
+        own = _source_of(self._module)
+        sources = [
+            *sorted(own.parent.glob(own.stem.partition("_")[0] + "*.py")),
+            *(Path(__file__).with_name(name) for name in _SHARED_SOURCES),
+            *(_source_of(package).with_name("_version.py") for package in ("numba", "llvmlite")),
+        ]
+        key = hashlib.sha256(f"{sys.platform} {platform.machine()}".encode())
+        for source in sources:
+            key.update(source.read_bytes())
+        return f"{own.stem}.{self._function}.{key.hexdigest()[:32]}"
+
+    def _compile(self) -> bytes:
+        log.info("Compiling the fast reader; later runs reuse it")
+        # The user's own Numba settings are not meant for this code. The compiler optimises once, at the end.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+        environment |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "-P", "-m", "tableferry.decode.compiler", self._module, self._function]
+        result = subprocess.run(
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMPILE_TIMEOUT_SECONDS
+        )
+        if result.returncode != 0:
+            raise RuntimeError(f"Cannot compile {self._module}:\n{result.stderr.decode(errors='replace')}")
+        cache.write(self._cache_name, result.stdout)
+        return result.stdout
+
+
+def target_machine() -> Any:
+    """The baseline processor of this architecture, so that machines which share a home can share the cache."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=2, jit=True)
+
+
+def _source_of(module: str) -> Path:
+    spec = importlib.util.find_spec(module)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(f"No module named {module!r}", name=module)
+    return Path(spec.origin)
