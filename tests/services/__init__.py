@@ -9,7 +9,9 @@ from importlib import import_module
 
 from tests.services.server import Server, locked
 
-NAMES = ["mysql", "postgres", "s3"]
+NAMES = ["mysql", "postgres", "s3", "oracle"]
+# Started by the service that needs them; they export nothing.
+SUPPORTING = ["oracle_storage"]
 
 # Without these, the drivers ask cloud metadata addresses where they are running.
 NO_METADATA = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "AWS_EC2_METADATA_DISABLED": "true"}

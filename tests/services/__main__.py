@@ -1,6 +1,7 @@
 """Start, stop or restart this checkout's test servers. Starting prints the variables that lead to them."""
 
 import argparse
+import os
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +19,9 @@ def main():
     if unknown := [name for name in names if name not in services.NAMES]:
         parser.error(f"no service named {unknown[0]}; choose from {', '.join(services.NAMES)}")
 
+    os.umask(0o022)  # a server that runs as another user has to read what we unpack
     if arguments.action != "start":
-        for name in reversed(names):
+        for name in reversed(arguments.names or services.SUPPORTING + services.NAMES):
             services.stop(name)
     if arguments.action != "stop":
         print_exports(names)

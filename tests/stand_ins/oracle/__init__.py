@@ -1,0 +1,1 @@
+"""A stand-in for Oracle: seerdb speaks the wire protocol to python-oracledb and runs the SQL on PostgreSQL 17."""
