@@ -1,0 +1,1 @@
+"""tableferry beside its peers. README.md in this folder says how to run it."""
