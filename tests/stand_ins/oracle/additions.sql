@@ -4,3 +4,38 @@
 CREATE OR REPLACE FUNCTION oracle.ora_hash(value anycompatible, max_bucket numeric DEFAULT 4294967295)
 RETURNS numeric LANGUAGE sql IMMUTABLE STRICT
 AS $$ SELECT (hashtext(value::text)::numeric + 2147483648) % (max_bucket + 1) $$;
+
+-- TO_CHAR(number, 'TM9'): no zero before the point, and an exponent once the text would pass 64 characters.
+CREATE OR REPLACE FUNCTION oracle.shortest_text(value numeric) RETURNS text LANGUAGE sql IMMUTABLE STRICT AS $$
+    SELECT CASE WHEN length(fixed) <= 64 THEN fixed
+                ELSE upper(regexp_replace(ltrim(pg_catalog.to_char(value, '9.' || repeat('9', 40) || 'EEEE')), '\.?0*e', 'e'))
+           END
+    FROM regexp_replace(trim_scale(value)::text, '^(-?)0\.', '\1.') AS fixed
+$$;
+
+-- TO_CHAR(timestamp, 'SYYYY-MM-DD HH24:MI:SS.FFn'). PostgreSQL keeps six digits.
+CREATE OR REPLACE FUNCTION oracle.signed_text(value timestamp, digits integer) RETURNS text
+LANGUAGE sql IMMUTABLE STRICT AS $$
+    SELECT CASE WHEN value < '0001-01-01' THEN '-' ELSE ' ' END
+        || left(pg_catalog.to_char(value, 'YYYY-MM-DD HH24:MI:SS.US') || '000', 20 + digits)
+$$;
+
+CREATE OR REPLACE FUNCTION oracle.xml_text(value xml) RETURNS text LANGUAGE sql IMMUTABLE STRICT
+AS $$ SELECT value::text $$;
+
+CREATE OR REPLACE FUNCTION oracle.chartorowid(value text) RETURNS text LANGUAGE sql IMMUTABLE STRICT
+AS $$ SELECT value $$;
+
+-- The dictionary's views with the columns that they lack. dialect.py sends queries here.
+DROP VIEW IF EXISTS oracle.mended_all_tables, oracle.mended_all_tab_cols;
+
+CREATE VIEW oracle.mended_all_tables AS
+SELECT t.*, NULL::text AS iot_type, 'NO'::text AS nested, 'N'::text AS secondary, 'NO'::text AS dropped,
+       CASE WHEN t.duration IS NULL THEN 'N' ELSE 'Y' END AS temporary,
+       (SELECT nullif(c.reltuples, -1)::numeric FROM pg_class c
+        WHERE c.relname IN (t.table_name, lower(t.table_name))
+          AND c.relnamespace = to_regnamespace(quote_ident(lower(t.owner))) LIMIT 1) AS num_rows
+FROM sys.all_tables t;
+
+CREATE VIEW oracle.mended_all_tab_cols AS
+SELECT c.*, 'YES'::text AS user_generated FROM sys.all_tab_cols c;

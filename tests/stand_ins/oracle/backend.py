@@ -1,4 +1,4 @@
-"""Where we mend seerdb: statements and errors in `Backend.execute`, missing functions in additions.sql."""
+"""Where we mend seerdb: sessions and errors here, syntax in dialect.py, missing functions in additions.sql."""
 
 import re
 from pathlib import Path
@@ -8,15 +8,46 @@ from psycopg.pq import TransactionStatus
 from seerdb.server.backend import BackendError, Result
 from seerdb.server.backends.postgres import PostgresBackend
 
+from tests.stand_ins.oracle import dialect, flashback, script
+
 READ_ONLY = re.compile(r"\s*SET\s+TRANSACTION\s+READ\s+ONLY\s*", re.IGNORECASE)
+GATHER_STATISTICS = re.compile(r"\s*ANALYZE\s+TABLE\s+(\S+)\s+COMPUTE\s+STATISTICS\s*", re.IGNORECASE)
 
 
 class Backend(PostgresBackend):
     """One for each client connection, on a thread of its own. `_conn` is its psycopg connection."""
 
+    def __init__(self, conninfo, **options):
+        self._storage = conninfo
+        self._moments = []
+        super().__init__(conninfo, **options)
+
     def execute(self, sql, binds=()):
+        return script.execute(sql, lambda scripted: self._execute_mended(scripted, binds))
+
+    def execute_many(self, sql, rows):
+        return super().execute_many(dialect.translate(sql), rows)
+
+    def close(self):
+        for moment in self._moments:
+            moment.close()
+        super().close()
+
+    def _execute_mended(self, sql, binds):
         if READ_ONLY.fullmatch(sql):
             return self._begin_read_only()
+        if flashback.GET_NUMBER.fullmatch(sql):
+            return self._system_change_number()
+        if flashback.ENABLE.fullmatch(sql):
+            return self._enable_flashback(binds[0].value)
+        if granted := flashback.GRANT.fullmatch(sql):
+            flashback.grantees.add(granted[1].upper())
+            return Result()
+        sql = dialect.translate(sql)
+        if gather := GATHER_STATISTICS.fullmatch(sql):
+            self._conn.execute(f"ANALYZE {gather[1]}")
+            self._conn.commit()
+            return Result()
         try:
             return super().execute(sql, binds)
         except BackendError as error:
@@ -25,15 +56,29 @@ class Backend(PostgresBackend):
                 raise BackendError(message, ora_code=1456) from error
             raise
 
-    def _begin_read_only(self):
+    def _begin_read_only(self, snapshot=None):
         """seerdb accepts the statement, but goes on showing other sessions' commits."""
         self._release_read_locks()
         if self._conn.info.transaction_status != TransactionStatus.IDLE:
             raise BackendError("SET TRANSACTION must be first statement of transaction", ora_code=1453)
         self._conn.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        if snapshot:
+            self._conn.execute(f"SET TRANSACTION SNAPSHOT '{snapshot}'")
         self._conn.execute("SELECT 1")  # Oracle takes the snapshot now, PostgreSQL at the first query
         self._user_savepoint = True  # or seerdb would end the transaction after each query
         return Result()
+
+    def _system_change_number(self):
+        if self._login_user not in flashback.grantees:
+            raise BackendError('"DBMS_FLASHBACK"."GET_SYSTEM_CHANGE_NUMBER": invalid identifier', ora_code=904)
+        self._moments.append(flashback.Moment(self._storage))
+        return super().execute(f"SELECT {self._moments[-1].number} AS scn FROM dual")
+
+    def _enable_flashback(self, number):
+        if self._login_user not in flashback.grantees:
+            raise BackendError("PLS-00201: identifier 'DBMS_FLASHBACK' must be declared", ora_code=6550)
+        self._begin_read_only(flashback.snapshot_at(int(number)))
+        return Result(out_binds=[number], bind_directions=(32,))
 
 
 def install(conninfo):

@@ -73,3 +73,25 @@ def test_a_read_only_transaction_comes_first_and_writes_nothing(connect, table):
         cursor.execute("SET TRANSACTION READ ONLY")
         with pytest.raises(oracledb.DatabaseError, match="ORA-01456"):
             cursor.execute(f"DELETE FROM {table}")
+
+
+def test_sessions_share_a_moment_by_its_change_number(connect, table):
+    with connect() as first, connect() as second, connect() as writer:
+        (number,) = first.cursor().execute("SELECT DBMS_FLASHBACK.GET_SYSTEM_CHANGE_NUMBER FROM dual").fetchone()
+        writer.cursor().execute(f"DELETE FROM {table}")
+        writer.commit()
+        cursor = second.cursor()
+        cursor.execute("BEGIN DBMS_FLASHBACK.ENABLE_AT_SYSTEM_CHANGE_NUMBER(:scn); END;", [number])
+        assert cursor.execute(f"SELECT COUNT(*) FROM {table}").fetchone() == (25,)
+
+
+def test_a_quoted_name_in_capitals_is_the_unquoted_name(connect, table):
+    with connect() as connection:
+        query = f"""SELECT "ID", '"ID"' FROM "{table}" WHERE id = 3"""
+        assert connection.cursor().execute(query).fetchall() == [(3, '"ID"')]
+
+
+def test_the_shortest_text_of_a_number(connect):
+    query = "SELECT TO_CHAR(-0.50, 'TM9'), TO_CHAR(1200, 'TM9'), TO_CHAR(1.25e100, 'TM9') FROM dual"
+    with connect() as connection:
+        assert connection.cursor().execute(query).fetchone() == ("-.5", "1200", "1.25E+100")
