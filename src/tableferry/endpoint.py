@@ -1,0 +1,229 @@
+"""Where rows come from or go to: a URL, a path, an open connection, or a function that opens one."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from tableferry import secrets
+from tableferry.errors import SourceError, TableferryError, TargetError, UsageError
+
+Role = Literal["source", "target"]
+
+# The part of a URL's scheme before any "+driver".
+SCHEMES = {
+    "duckdb": "duckdb",
+    "file": "files",
+    "mariadb": "mysql",
+    "mysql": "mysql",
+    "oracle": "oracle",
+    "postgres": "postgresql",
+    "postgresql": "postgresql",
+    "redshift": "redshift",
+    "s3": "s3",
+    "snowflake": "snowflake",
+    "sqlite": "sqlite",
+}
+# The top package of a connection's class.
+_DRIVERS = {
+    "MySQLdb": "mysql",
+    "_duckdb": "duckdb",
+    "mariadb": "mysql",
+    "mysql": "mysql",
+    "oracledb": "oracle",
+    "psycopg": "postgresql",
+    "psycopg2": "postgresql",
+    "pymysql": "mysql",
+    "redshift_connector": "redshift",
+    "snowflake": "snowflake",
+    "sqlite3": "sqlite",
+}
+_DUCKDB_SUFFIXES = (".duckdb", ".ddb")
+_SECRET_PARAMETER = re.compile(r"pass|pwd|secret|token|private_key$|credential|access_key|odbc_connect", re.IGNORECASE)
+_URL = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
+# A password may hold a bare @, / or #, so the user's part runs to the last @ before the parameters.
+_USER_PART = re.compile(r"(?![^@]*/[^@]*\?[\w.]+=)([^:/]*(?::[^@]*(?:@(?:(?!\?[\w.]+=)[^@])*)*)?)@(.*)", re.DOTALL)
+
+CONNECT_TIMEOUT_SECONDS = 20
+TLS_ADVICE = "Name the server's authority with tls_ca=FILE, or use tls=require (encrypted, unverified) or tls=off."
+
+
+@dataclass(frozen=True)
+class Tls:
+    mode: Literal["verify", "require", "off"]
+    ca: str | None = None  # None: the system's authorities
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    # A value of SCHEMES, or "generic" for any other SQLAlchemy URL, engine or DB-API connection.
+    kind: str
+    scheme: str = ""  # as it was typed
+    path: Path | None = None  # absolute, for what lives in local files
+    host: str | None = None  # S3: the bucket
+    port: int | None = None
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    database: str = ""  # all that follows the host's slash. S3: the prefix
+    parameters: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The caller's open connection: one worker, never committed or closed, and its settings put back.
+    borrowed: Any = field(default=None, repr=False)
+    # The caller's way to open connections, which are then ours. The TLS rule applies to neither.
+    opener: Callable[[], Any] | None = field(default=None, repr=False)
+    aws: Any = field(default=None, repr=False)  # a boto3 session or S3 client, in place of the standard chain
+
+    def __str__(self) -> str:
+        """For messages and records: no user, password or parameters."""
+        if self.path is not None:
+            return str(self.path)
+        if self.host is None and not self.database:
+            return f"the {self.kind} connection"
+        scheme = self.scheme if self.kind == "generic" else self.kind
+        return f"{scheme}://{self.host or ''}{f':{self.port}' if self.port else ''}/{self.database}"
+
+    def driver_parameters(self, *ours: str) -> dict[str, str]:
+        """The URL's parameters, without the TLS ones and `ours`."""
+        return {name: value for name, value in self.parameters.items() if name not in ("tls", "tls_ca", *ours)}
+
+    def tls(self, host: str | None = None) -> Tls:
+        """The one rule for every database: verified TLS, unless the server is on this machine or the URL says so.
+
+        Pass `host` if the driver learns it from somewhere other than the URL's host part.
+        """
+        ca = self.parameters.get("tls_ca")
+        if ca is not None and not Path(ca).is_file():
+            raise UsageError(f"tls_ca names {ca!r}, which is not a file. Give the path of a PEM certificate.")
+        match self.parameters.get("tls"):
+            case None:
+                return Tls("off" if ca is None and _is_local(host or self.host) else "verify", ca)
+            case "verify" | "require" | "off" as mode:
+                return Tls(mode, ca)
+            case other:
+                raise UsageError(f"tls={other!r} is not known. Use tls=verify, tls=require or tls=off.")
+
+
+def resolve(given: object, role: Role) -> Endpoint:
+    """Make an endpoint of whatever a user passed. A function is called once, to learn what it opens."""
+    if isinstance(given, Endpoint):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return _from_text(os.fspath(given), role)
+    if hasattr(given, "cursor") or type(given).__module__.startswith("sqlalchemy"):
+        return Endpoint(_kind_of(given), borrowed=given)
+    if callable(given):
+        return _from_opener(given, role)
+    raise UsageError(
+        f"The {role} must be a URL, a path, an open connection or a function that opens one, "
+        f"not {type(given).__name__}."
+    )
+
+
+def _from_opener(opener: Callable[[], Any], role: Role) -> Endpoint:
+    try:
+        unused = [opener()]
+    except TableferryError:
+        raise
+    except Exception as error:
+        raise (SourceError if role == "source" else TargetError)(f"Cannot connect to the {role}: {error}") from None
+
+    def open_connection() -> Any:
+        try:
+            return unused.pop()
+        except IndexError:
+            return opener()
+
+    return Endpoint(_kind_of(unused[0]), opener=open_connection)
+
+
+def _kind_of(connection: object) -> str:
+    packages = (cls.__module__.partition(".")[0] for cls in type(connection).__mro__)
+    return next((_DRIVERS[package] for package in packages if package in _DRIVERS), "generic")
+
+
+def _from_text(given: str, role: Role) -> Endpoint:
+    if not given.strip():
+        raise UsageError(f"The {role} is empty. Give a URL or a path.")
+    url = _URL.fullmatch(given.strip())
+    if url is None:
+        return _from_path(given, role)
+    scheme, rest = url[1].lower(), url[2]
+    kind = SCHEMES.get(scheme.partition("+")[0], "generic")
+    if kind == "s3":
+        bucket, _, prefix = rest.partition("/")
+        return Endpoint(kind, scheme, host=bucket, database=prefix)
+    if kind in ("sqlite", "duckdb", "files"):
+        location, _, query = rest.partition("?")
+        # As in SQLAlchemy, three slashes start a relative path and four an absolute one.
+        location = unquote(location) if kind == "files" else location.removeprefix("/")
+        if location in ("", ":memory:"):
+            raise UsageError(f"The {role} names no file. Write {scheme}:///path/to/file.")
+        return Endpoint(kind, scheme, _absolute(location), parameters=dict(parse_qsl(query)))
+    endpoint = _from_server_url(kind, scheme, rest, role)
+    if endpoint.password is None:
+        endpoint = replace(endpoint, password=os.environ.get(f"TABLEFERRY_{role.upper()}_PASSWORD"))
+    secrets.remember(endpoint.password, *(v for k, v in endpoint.parameters.items() if _SECRET_PARAMETER.search(k)))
+    return endpoint
+
+
+def _from_server_url(kind: str, scheme: str, rest: str, role: Role) -> Endpoint:
+    split = _USER_PART.fullmatch(rest)
+    user_part, address = split.groups() if split else ("", rest)
+    user, has_password, password = user_part.partition(":")
+    secrets.remember(password)
+    try:
+        parts = urlsplit(f"//{address}", allow_fragments=False)
+        port = parts.port
+    except ValueError:
+        raise UsageError(
+            f"The {role}'s URL has a wrong host or port. Write {scheme}://user:password@host:port/database."
+        ) from None
+    # A plus sign is itself: tokens and keys hold them, and nobody means a space by one.
+    parameters = dict(parse_qsl(parts.query.replace("+", "%2B"), keep_blank_values=True))
+    return Endpoint(
+        kind,
+        scheme,
+        host=unquote(parts.hostname) if parts.hostname else None,
+        port=port,
+        user=unquote(user) or None,
+        password=unquote(password) if has_password else parameters.pop("password", None),
+        database=unquote(parts.path.removeprefix("/")),
+        parameters=parameters,
+    )
+
+
+def _from_path(given: str, role: Role) -> Endpoint:
+    # Such text must not become a folder's name, nor be repeated: it may hold a password.
+    if re.match(r"[A-Za-z][\w+]+:/|//|jdbc:|[^/\\:]{2,}:[^/\\]*@", given):
+        raise UsageError(f"The {role} looks like a mistyped URL. Write scheme://user:password@host:port/database.")
+    path = _absolute(given)
+    suffix = path.suffix.lower()
+    if suffix in _DUCKDB_SUFFIXES:
+        return Endpoint("duckdb", path=path)
+    if role == "source":
+        is_files = suffix == ".parquet" or path.is_dir() or ("*" in given and not path.exists())
+        return Endpoint("files" if is_files else "sqlite", path=path)
+    if suffix in (".db", ".sqlite", ".sqlite3", ".parquet", ".csv") and not path.is_dir():
+        raise UsageError(
+            f"The target {given!r} must be a DuckDB file that ends in .duckdb (or duckdb:///FILE), or a folder, "
+            "which gets a folder of Parquet or CSV files for each table."
+        )
+    return Endpoint("files", path=path)
+
+
+def _absolute(location: str) -> Path:
+    return Path(location).expanduser().resolve()
+
+
+def _is_local(host: str | None) -> bool:
+    if host is None or host == "localhost" or host.startswith("/"):  # the last is a socket's folder
+        return True
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

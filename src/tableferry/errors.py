@@ -1,0 +1,98 @@
+"""What can go wrong. Each message names the cause and the next step, and holds no secret.
+
+TableferryError
+├── UsageError      the options make no sense; nothing was tried
+├── SourceError     the source could not be reached or read
+├── TargetError     the target could not be reached or written
+├── Refused         going on would change a value or overwrite someone's table
+├── CheckFailed     the target does not hold what was sent
+├── Conflict        another run changed the table first
+└── Cancelled
+
+Raise these `from None` in place of a driver's exception, whose text or traceback may quote a credential.
+"""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+from tableferry.secrets import redact
+
+_LONGEST_VALUE = 80
+
+
+class TableferryError(Exception):
+    """`transient` says that the same request may succeed if it is made again."""
+
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(redact(message))
+        self.transient = transient
+
+
+class UsageError(TableferryError):
+    pass
+
+
+class SourceError(TableferryError):
+    pass
+
+
+class TargetError(TableferryError):
+    pass
+
+
+class Refused(TableferryError):
+    pass
+
+
+class CheckFailed(TableferryError):
+    pass
+
+
+class Conflict(TableferryError):
+    pass
+
+
+class Cancelled(TableferryError):
+    pass
+
+
+class Misfit(Exception):
+    """A value cannot go on unchanged. The engine turns this into `Refused`, adding the table and hiding masked values.
+
+    `reason` follows the value in a sentence: "is not a real date". `remedy` is the `--type` that would keep it, if any.
+    Code that sees only an array leaves `column` for its caller to set.
+    """
+
+    def __init__(self, value: object, reason: str, remedy: str | None = "text", column: str | None = None) -> None:
+        super().__init__(reason)
+        self.value = value
+        self.reason = reason
+        self.remedy = remedy
+        self.column = column
+
+
+def show(value: object) -> str:
+    """A value as messages quote it: short, and with control characters escaped."""
+    if value is None:
+        return "NULL"
+    if isinstance(value, str | bytes):
+        return repr(value[:_LONGEST_VALUE]) + ("…" if len(value) > _LONGEST_VALUE else "")
+    return str(value)
+
+
+def suggest(name: str, candidates: Iterable[str]) -> str:
+    """ " Did you mean 'x'?", or nothing if no candidate is close."""
+    by_folded = {candidate.casefold(): candidate for candidate in candidates}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def import_driver(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise TableferryError(
+            f"The package {error.name} is not installed. Run: pip install 'tableferry[{extra}]'"
+        ) from None

@@ -1,0 +1,78 @@
+"""A bounded set of connections, opened as they are needed and shared among threads."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Generic, TypeVar
+
+C = TypeVar("C")
+
+
+class Pool(Generic[C]):
+    def __init__(self, open_one: Callable[[], C], close_one: Callable[[C], object], limit: int) -> None:
+        self._open_one = open_one
+        self._close_one = close_one
+        self.limit = limit
+        self._changed = threading.Condition()
+        self._idle: list[C] = []
+        self._busy: list[C] = []
+        self._opening = 0
+
+    @property
+    def busy(self) -> list[C]:
+        """The connections in use now: what a cancel has to interrupt."""
+        with self._changed:
+            return list(self._busy)
+
+    def add(self, connection: C) -> None:
+        """Take in a connection that was opened elsewhere."""
+        with self._changed:
+            self._idle.append(connection)
+            self._changed.notify()
+
+    @contextmanager
+    def connection(self) -> Iterator[C]:
+        """Lend a connection, waiting for one if all are in use."""
+        connection = self._take()
+        try:
+            yield connection
+        finally:
+            with self._changed:
+                if any(connection is other for other in self._busy):
+                    self._busy = [other for other in self._busy if other is not connection]
+                    self._idle.append(connection)
+                self._changed.notify()
+
+    def discard(self, connection: C) -> None:
+        """Close a lent connection that is no longer fit for use. The next borrower opens another."""
+        with self._changed:
+            self._busy = [other for other in self._busy if other is not connection]
+        self._close_quietly(connection)
+
+    def close(self) -> None:
+        with self._changed:
+            connections, self._idle, self._busy = self._idle + self._busy, [], []
+        for connection in connections:
+            self._close_quietly(connection)
+
+    def _take(self) -> C:
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle or len(self._busy) + self._opening < self.limit)
+            if self._idle:
+                self._busy.append(self._idle.pop())
+                return self._busy[-1]
+            self._opening += 1
+        opened: list[C] = []
+        try:
+            opened.append(self._open_one())
+        finally:
+            with self._changed:
+                self._opening -= 1
+                self._busy += opened
+                self._changed.notify()
+        return opened[0]
+
+    def _close_quietly(self, connection: C) -> None:
+        # A broken connection often fails to close, and that must not hide what broke it.
+        with suppress(Exception):
+            self._close_one(connection)

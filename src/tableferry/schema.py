@@ -1,0 +1,203 @@
+"""Tables, columns and logical types: the words that every part shares. Importing this does not import Arrow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from tableferry.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+MAX_PRECISION = 38
+MAX_COLUMNS = 4096
+# Our own tables in a target start with this, and are never copied unless they are named.
+OWN_PREFIX = "_tableferry_"
+
+
+class Kind(StrEnum):
+    BOOLEAN = "boolean"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "integer"
+    DECIMAL = "decimal"
+    FLOAT32 = "float32"
+    FLOAT64 = "float"
+    TEXT = "text"
+    BINARY = "binary"
+    JSON = "json"
+    UUID = "uuid"
+    DATE = "date"
+    TIME = "time"
+    TIMESTAMP = "timestamp"  # a wall time with no zone
+    TIMESTAMPTZ = "timestamptz"  # an instant
+    DURATION = "duration"
+
+
+INTEGERS = frozenset({Kind.INT16, Kind.INT32, Kind.INT64})
+FLOATS = frozenset({Kind.FLOAT32, Kind.FLOAT64})
+NUMBERS = INTEGERS | FLOATS | {Kind.DECIMAL}
+TEXTS = frozenset({Kind.TEXT, Kind.JSON, Kind.UUID})  # all travel as UTF-8; a UUID in lower case with hyphens
+TIMESTAMPS = frozenset({Kind.TIMESTAMP, Kind.TIMESTAMPTZ})
+
+
+@dataclass(frozen=True)
+class Type:
+    kind: Kind
+    precision: int = 0  # of a decimal
+    scale: int = 0
+    length: int | None = None  # the most characters of a text, or bytes of a binary
+    nanoseconds: bool = False  # of a timestamp; every other time has microseconds
+    # The source declares no scale for this decimal, so its trailing zeros are ours and not part of the value.
+    sized_from_data: bool = field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        """The spelling that `parse_type` reads."""
+        if self.kind is Kind.DECIMAL:
+            return f"decimal({self.precision},{self.scale})"
+        if self.nanoseconds:
+            return f"{self.kind}(9)"
+        return str(self.kind) if self.length is None else f"{self.kind}({self.length})"
+
+    @property
+    def arrow(self) -> pa.DataType:
+        """The one Arrow type in which values of this type travel."""
+        import pyarrow as pa
+
+        if self.kind is Kind.DECIMAL:
+            return (pa.decimal64 if self.precision <= 18 else pa.decimal128)(self.precision, self.scale)
+        if self.kind in TIMESTAMPS:
+            return pa.timestamp("ns" if self.nanoseconds else "us", "UTC" if self.kind is Kind.TIMESTAMPTZ else None)
+        return pa.type_for_alias(_ARROW_NAMES[self.kind])
+
+
+_ARROW_NAMES = {
+    Kind.BOOLEAN: "bool",
+    Kind.INT16: "int16",
+    Kind.INT32: "int32",
+    Kind.INT64: "int64",
+    Kind.FLOAT32: "float32",
+    Kind.FLOAT64: "float64",
+    Kind.TEXT: "string",
+    Kind.BINARY: "binary",
+    Kind.JSON: "string",
+    Kind.UUID: "string",
+    Kind.DATE: "date32",
+    Kind.TIME: "time64[us]",
+    Kind.DURATION: "duration[us]",
+}
+
+BOOLEAN = Type(Kind.BOOLEAN)
+INT16 = Type(Kind.INT16)
+INT32 = Type(Kind.INT32)
+INT64 = Type(Kind.INT64)
+FLOAT32 = Type(Kind.FLOAT32)
+FLOAT64 = Type(Kind.FLOAT64)
+TEXT = Type(Kind.TEXT)
+BINARY = Type(Kind.BINARY)
+JSON = Type(Kind.JSON)
+UUID = Type(Kind.UUID)
+DATE = Type(Kind.DATE)
+TIME = Type(Kind.TIME)
+TIMESTAMP = Type(Kind.TIMESTAMP)
+TIMESTAMPTZ = Type(Kind.TIMESTAMPTZ)
+DURATION = Type(Kind.DURATION)
+
+
+def decimal(precision: int, scale: int) -> Type:
+    return Type(Kind.DECIMAL, precision, scale)
+
+
+def text(length: int | None) -> Type:
+    return Type(Kind.TEXT, length=length)
+
+
+def decimal_for(whole_digits: int, fraction_digits: int) -> Type:
+    """The type for a number with no declared size, given the most digits found on each side of its point.
+
+    Spare digits go to both sides, because most targets cannot change a scale once tomorrow's values need it.
+    """
+    if whole_digits + fraction_digits > MAX_PRECISION or fraction_digits >= MAX_PRECISION:
+        return TEXT
+    spare = MAX_PRECISION - whole_digits - fraction_digits
+    wanted = max(10, fraction_digits + 4) - fraction_digits
+    scale = min(fraction_digits + min(wanted, (spare + 1) // 2), MAX_PRECISION - 1)
+    return Type(Kind.DECIMAL, MAX_PRECISION, scale, sized_from_data=True)
+
+
+_KINDS = {str(kind): kind for kind in Kind} | {
+    "bool": Kind.BOOLEAN,
+    "smallint": Kind.INT16,
+    "int": Kind.INT64,
+    "int64": Kind.INT64,
+    "bigint": Kind.INT64,
+    "numeric": Kind.DECIMAL,
+    "number": Kind.DECIMAL,
+    "double": Kind.FLOAT64,
+    "float64": Kind.FLOAT64,
+    "varchar": Kind.TEXT,
+    "string": Kind.TEXT,
+    "blob": Kind.BINARY,
+    "datetime": Kind.TIMESTAMP,
+    "interval": Kind.DURATION,
+}
+_SPELLING = re.compile(r"\s*(\w+)\s*(?:\(\s*(\d{1,10})\s*(?:,\s*(\d{1,10})\s*)?\))?\s*")
+
+
+def parse_type(spelling: str) -> Type:
+    match = _SPELLING.fullmatch(spelling)
+    kind = _KINDS.get(match[1].lower()) if match else None
+    if match is None or kind is None:
+        raise UsageError(f"{spelling!r} is not a type.{suggest(spelling, _KINDS)} The types are: {', '.join(Kind)}.")
+    sizes = [int(size) for size in match.groups()[1:] if size is not None]
+    if kind is Kind.DECIMAL:
+        precision, scale = [*sizes, 0, 0][:2]
+        if not 1 <= precision <= MAX_PRECISION or scale > precision:
+            raise UsageError(
+                f"{spelling!r} needs 1 to {MAX_PRECISION} digits and a scale no larger than that, as in decimal(20,4)."
+            )
+        return decimal(precision, scale)
+    if not sizes:
+        return Type(kind)
+    if kind in (Kind.TEXT, Kind.BINARY) and len(sizes) == 1 and sizes[0] > 0:
+        return Type(kind, length=sizes[0])
+    if kind in TIMESTAMPS and sizes in ([6], [9]):
+        return Type(kind, nanoseconds=sizes == [9])
+    raise UsageError(f"{spelling!r} cannot have that size. Write {kind}.")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Type
+    declared: str = ""  # the type in its own database's words, for people to read
+    nullable: bool = True
+    # What the source wants to remember in order to read it. Nothing else looks inside.
+    detail: object = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table, a view or a query's result, as its source describes it."""
+
+    name: str
+    columns: tuple[Column, ...]
+    schema: str | None = None
+    key: tuple[str, ...] = ()  # the primary key
+    estimated_rows: int | None = None
+    query: str | None = None  # the user's SELECT, when this stands for one
+    notes: tuple[str, ...] = ()  # whole sentences on what needs the user's attention
+    detail: object = field(default=None, compare=False)  # as for a column
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+
+def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
+    import pyarrow as pa
+
+    return pa.schema([(column.name, column.type.arrow) for column in columns])

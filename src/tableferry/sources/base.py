@@ -1,0 +1,137 @@
+"""What the engine asks of a source."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tableferry.endpoint import Endpoint
+from tableferry.schema import Table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    Batches = Generator[pa.RecordBatch, None, None]
+
+# About how many bytes a batch holds. A single larger row still goes through.
+BATCH_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    workers: int = 1  # the most connections to open
+    slow_target: bool = False  # the rows cross a network, so a read may be kept waiting
+    snapshot: str | None = None  # another process's `Source.snapshot`, to read the same moment
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A name in the catalog."""
+
+    name: str
+    schema: str | None = None
+    # A view, or one partition of a table: copied when it is asked for, but not as part of a whole database.
+    derived: bool = False
+
+
+@dataclass(frozen=True)
+class Since:
+    """The rows whose `column` is at least `value`, and with `nulls` those where it is NULL.
+
+    `value` is an int, Decimal, float, date or datetime (in UTC if it has a zone); None selects by `nulls` alone.
+    A source may return more rows than these, never fewer: the engine filters them again.
+    """
+
+    column: str
+    value: object
+    nulls: bool = False
+
+
+@dataclass(frozen=True)
+class Selection:
+    table: Table  # as described or settled, but with only the columns to read; its key may name others
+    where: str | None = None  # the user's condition, in the source's SQL
+    since: Since | None = None
+    chunk: str | None = None  # one of those that `Source.split` gave
+
+
+class Retype(Exception):
+    """A read met a value that its column's type cannot hold. The engine starts again with `table`.
+
+    For sources whose declared types are only hints. `table` is the selection's, with the types that hold every value
+    and notes that say so.
+    """
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table.name)
+        self.table = table
+
+
+class Source(ABC):
+    """One snapshot of a database. Creating it connects; every read until `close` sees the same moment.
+
+    Any thread may call any method, and waits if no connection is free. Methods raise `SourceError`, never a driver's
+    exception. A read that fails or is closed early must leave the snapshot usable for other tables, or else make later
+    reads fail: they may never see another moment.
+    """
+
+    # Which database this is, without secrets: the same on every run, and through a URL or a connection.
+    identity: str
+    # What another process passes in `SourceOptions` to read this very moment, if the source can share it.
+    snapshot: str | None = None
+
+    @abstractmethod
+    def __init__(self, endpoint: Endpoint, options: SourceOptions) -> None: ...
+
+    @abstractmethod
+    def catalog(self, schema: str | None = None) -> list[Entry]:
+        """The tables and views of a schema (named in any case), by default the connection's. None if it is unknown."""
+
+    @abstractmethod
+    def describe(self, entries: Sequence[Entry]) -> list[Table]:
+        """A table for each entry, in order, in a number of round trips that does not grow with them."""
+
+    @abstractmethod
+    def describe_query(self, query: str, name: str) -> Table: ...
+
+    def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:
+        """The selection's table with its final types. Called once before reading; scans only if it must.
+
+        This is where a decimal with no declared size gets one. The user wants the columns `as_text` as text: make one
+        TEXT here if it can hold values that its own type cannot (2024-00-10); the engine converts the others. With
+        `thorough`, find now what a read would otherwise raise `Retype` for.
+        """
+        return selection.table
+
+    def parallelism(self) -> int:
+        """How many reads can run at once on this snapshot."""
+        return 1
+
+    def split(self, selection: Selection, count: int) -> list[str]:
+        """Up to `count` chunks of about equal size that hold each row once, in table order; none if it cannot split.
+
+        A chunk means the same to any process that reads the same snapshot.
+        """
+        return []
+
+    @abstractmethod
+    def read(self, selection: Selection) -> Batches:
+        """The rows, in batches of about BATCH_BYTES whose schema is `arrow_schema(selection.table.columns)`.
+
+        Raises `Misfit`, with its column, for a value that the column's type cannot hold. It ends without an error only
+        if the database has said that the result is complete.
+        """
+
+    def remarks(self, table: Table) -> list[str]:
+        """Sentences for the report on the reads of this table since the last call, such as how many zero dates."""
+        return []
+
+    def cancel(self) -> None:
+        """Make the reads now running fail soon. Called from another thread."""
+        return
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the snapshot and our connections. May be called twice."""
