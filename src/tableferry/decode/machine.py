@@ -68,6 +68,10 @@ def _store_float(stored: Any) -> Callable[[int, float], None]:
     return cast(Callable[[int, float], None], _instruction(types.void, [types.int64, types.float64], emit))
 
 
+def _emit_load_f64(builder: Any, address: Any) -> Any:
+    return builder.load(_pointer(builder, address, _F64), align=1)
+
+
 def _emit_copy(builder: Any, to: Any, source: Any, size: Any) -> None:
     to, source = _pointer(builder, to, _I8), _pointer(builder, source, _I8)
     memcpy = builder.module.declare_intrinsic("llvm.memcpy", [to.type, source.type, _I64])
@@ -90,6 +94,7 @@ load_i64 = _load(_I64, signed=True)
 load_i16_be = _load(_I16, signed=True, big_endian=True)
 load_i32_be = _load(_I32, signed=True, big_endian=True)
 load_i64_be = _load(_I64, signed=True, big_endian=True)
+load_f64: Callable[[int], float] = _instruction(types.float64, [types.int64], _emit_load_f64)
 
 store_i8 = _store(_I8)
 store_i16 = _store(_I16)

@@ -1,0 +1,63 @@
+"""What the SQLite loop and its caller agree on, besides `layout`."""
+
+from tableferry.decode import layout
+
+# Words of the scan: first the addresses of these C functions, each without its prefix `sqlite3_`.
+FUNCTIONS = (
+    "step",
+    "reset",
+    "bind_int64",
+    "column_value",
+    "value_type",
+    "value_int64",
+    "value_double",
+    "value_text",
+    "value_blob",
+    "value_bytes",
+)
+STEP, RESET, BIND_INT64, COLUMN_VALUE, VALUE_TYPE, VALUE_INT64, VALUE_DOUBLE, VALUE_TEXT, VALUE_BLOB, VALUE_BYTES = (
+    range(len(FUNCTIONS))
+)
+STATEMENT = 10  # gives all the rows; or, in a scan of pages, the row with the rowid that is bound to it
+CELLS = 11  # address of the current row: a cell for each column of the batch
+ROW_IS_PENDING = 12  # the cells hold a row that is not yet in the batch
+ODD_COLUMN = 13  # the column that ODD_VALUE is about
+
+# Words that only a scan of pages uses.
+BUFFER = 14  # address of BUFFER_SIZE + BUFFER_PADDING bytes; 0 in a scan of a statement
+PAGE_SIZE = 15
+USABLE_SIZE = 16
+NEXT_LEAF = 17  # address of the next page to read, as two words: an `sqlite3_file` and an offset in it
+LEAVES_END = 18
+PAGE = 19  # address of the current page
+PAGES_END = 20
+NEXT_POINTER = 21  # address of the next entry in the current page's array of row offsets
+POINTERS_END = 22
+FIELDS = 23  # address of a word for each field of a stored row: the address of its cell
+FIELD_COUNT = 24
+FIELDS_NEEDED = 25  # a row with fewer was stored before a column with a default was added
+ROWID_CELL = 26
+SCAN_WORDS = 27
+
+BUFFER_SIZE = 1 << 16  # the largest page, and so the largest read that SQLite's file layer is made for
+BUFFER_PADDING = 32  # integers are loaded a word at a time, and varints are read before their end is checked
+
+# Words of a cell.
+CLASS = 0
+VALUE = 1  # an integer, the bits of a real, or an address
+SIZE = 2
+HAS_REAL_AFFINITY = 3  # such a column stores whole reals as integers
+CELL_WORDS = 4
+
+# Classes of a cell: SQLite's own codes, and one for the answer to ODD_VALUE.
+INTEGER, REAL, TEXT, BLOB, NULL = range(1, 6)
+CONVERTED = 6  # VALUE and SIZE give the very bytes that Arrow stores
+
+# Kinds of column.
+AS_INTEGER, AS_FLOAT, AS_DECIMAL, AS_BOOLEAN, AS_TEXT, AS_BINARY, AS_DATE, AS_TIME, AS_TIMESTAMP, AS_INSTANT = range(10)
+
+# What the loop may return. In a scan of pages, FINISHED asks for more leaves.
+ODD_VALUE = layout.FIRST_OWN_STATUS  # the loop has no shortcut for a cell: convert it and call again
+SQLITE_FAILED = ODD_VALUE + 1  # the connection has the message
+DAMAGED = ODD_VALUE + 2  # a page cannot be read, or breaks the file format
+GO_ON = -1  # never leaves the loop
