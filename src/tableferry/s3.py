@@ -90,7 +90,7 @@ class S3:
         """`aws` is a boto3 session or S3 client; None is the standard chain. Failures are raised as `error`."""
         self._error = error
         boto3 = import_driver("boto3", "s3")
-        for name in ("auth", "credentials", "endpoint", "parsers"):
+        for name in ("auth", "credentials", "endpoint", "httpsession", "parsers"):
             logging.getLogger(f"botocore.{name}").addFilter(_keep_requests_out_of_logs)
         with self._talking("set up the AWS client"):
             if hasattr(aws, "meta"):
