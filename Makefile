@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: demo test quick lint install services stop-services constraints
+.PHONY: demo bench test quick lint install services stop-services constraints
 
 # Copy a sample shop to DuckDB. Needs no server.
 demo: | $(BIN)/uv
@@ -15,6 +15,10 @@ test: install
 	$(BIN)/python -m tests.services start > /dev/null
 	$(MAKE) --no-print-directory lint
 	$(BIN)/pytest -n 2
+
+# The headline cases. For others: make bench ARGS="shapes --runs 1". See benchmarks/README.md.
+bench: install
+	$(BIN)/python -m benchmarks run $(ARGS)
 
 quick:
 	$(BIN)/pytest -n 2 -m "not slow"

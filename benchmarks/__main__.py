@@ -1,25 +1,91 @@
 """python -m benchmarks"""
 
+import os
+import sys
+from pathlib import Path
+
 import click
 
+from benchmarks import cases, chart, report, results
 from benchmarks.databases import SOURCES
 from benchmarks.datasets import Dataset
+from benchmarks.environment import CHECKOUT, BenchmarkError, compile_bytecode
+from benchmarks.runner import run_case
 from benchmarks.shapes import FULL_SCALE, SHAPES
+from tests import services
+
+scale_option = click.option(
+    "--scale",
+    type=click.FloatRange(0.001),
+    default=FULL_SCALE,
+    show_default=True,
+    help="TPC-H's scale factor. The other shapes grow and shrink with it.",
+)
 
 
 @click.group()
 def main():
     """Measure tableferry beside its peers."""
+    os.environ.update(services.NO_METADATA)
+
+
+@main.command()
+@click.argument("patterns", nargs=-1)
+@scale_option
+@click.option("--runs", type=click.IntRange(1, 20), default=3, show_default=True, help="Timed runs of each side.")
+@click.option(
+    "--sample",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A small SQLite file, such as Chinook, in place of the demo's shop.",
+)
+def run(patterns, scale, runs, sample):
+    """Run the cases whose name or group matches a glob. The default is `headline`."""
+    chosen = _select(patterns or ["headline"])
+    compile_bytecode()
+    setting = results.setting() | {"scale": scale}
+    failed = False
+    for case in chosen:
+        try:
+            result = run_case(case, scale, runs, sample)
+        except BenchmarkError as error:
+            result, failed = {"failure": str(error)}, True
+        results.save(results.default_file(scale), case.name, result | setting)
+        click.echo(report.line(case, result))
+    click.echo(f"Pairs are tableferry / peer. Saved in {results.default_file(scale)}.")
+    sys.exit(failed)
+
+
+@main.command("list")
+@click.argument("patterns", nargs=-1)
+def list_cases(patterns):
+    """Show the groups and names of the cases."""
+    for case in _select(patterns or ["*"]):
+        click.echo(f"{case.group:11} {case.name}")
+
+
+@main.command("report")
+@scale_option
+def write_report(scale):
+    """Write the saved results into docs/performance.md, and draw docs/performance.svg."""
+    saved = results.load(results.default_file(scale))
+    report.write(CHECKOUT / "docs/performance.md", saved)
+    (CHECKOUT / "docs/performance.svg").write_text(chart.svg(saved))
 
 
 @main.command()
 @click.argument("shape", type=click.Choice(list(SHAPES)))
-@click.option("--scale", default=FULL_SCALE, show_default=True)
+@scale_option
 @click.option("--source", "sources", type=click.Choice(list(SOURCES)), multiple=True, help="Default: all three.")
 def data(shape, scale, sources):
     """Build a shape in the source databases, and print its URLs."""
     for source in sources or SOURCES:
-        click.echo(Dataset(shape, scale).database(source).url)
+        click.echo(Dataset(shape, scale).url(source))
+
+
+def _select(patterns):
+    if unmatched := [pattern for pattern in patterns if not cases.select([pattern])]:
+        raise click.UsageError(f"No case or group matches {unmatched[0]!r}. See `python -m benchmarks list`.")
+    return cases.select(patterns)
 
 
 main()

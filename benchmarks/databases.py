@@ -5,6 +5,7 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import unquote, urlsplit
 
 import duckdb
@@ -23,7 +24,8 @@ def service_url(name):
 class Database:
     """One database, filled from Parquet files. Table and column names are the benchmark's own and need no quoting."""
 
-    types: dict[str, str]  # where its spelling differs from DuckDB's
+    types: ClassVar[dict[str, str]]  # where its spelling differs from DuckDB's
+    id_seconds_after: str  # SQL for the moment `id` seconds after the timestamp {}
 
     def __init__(self, name):
         self.name = name
@@ -59,7 +61,8 @@ class Database:
 
 
 class SQLite(Database):
-    types = {"VARCHAR": "TEXT", "TIMESTAMP": "DATETIME"}  # noqa: RUF012
+    types: ClassVar = {"VARCHAR": "TEXT", "TIMESTAMP": "DATETIME"}
+    id_seconds_after = "datetime('{}', id || ' seconds')"
 
     @property
     def path(self):
@@ -68,6 +71,10 @@ class SQLite(Database):
     @property
     def url(self):
         return f"sqlite:///{self.path}"
+
+    @staticmethod
+    def version():
+        return f"SQLite {sqlite3.sqlite_version}"
 
     def connect(self):
         connection = sqlite3.connect(self.path)
@@ -106,16 +113,16 @@ class Server(Database):
     def url(self):
         return urlsplit(service_url(self.service))._replace(path=f"/{self.name}").geturl()
 
-    @property
-    def home(self):
+    @classmethod
+    def home(cls):
         """The database that the service's URL names, from which others are created and dropped."""
-        return type(self)(urlsplit(service_url(self.service)).path[1:])
+        return cls(urlsplit(service_url(cls.service)).path[1:])
 
     def create(self):
-        self.home.execute(f"CREATE DATABASE {self.name}")
+        self.home().execute(f"CREATE DATABASE {self.name}")
 
     def drop(self):
-        self.home.execute(f"DROP DATABASE IF EXISTS {self.name}")
+        self.home().execute(f"DROP DATABASE IF EXISTS {self.name}")
 
     def insert(self, table, columns, rows):
         fields = [self.binary_as_text.format(name) if kind == "BLOB" else name for name, kind in columns.items()]
@@ -127,8 +134,14 @@ class Server(Database):
 
 class MySQL(Server):
     service = "mysql"
-    types = {"VARCHAR": "MEDIUMTEXT", "BLOB": "MEDIUMBLOB", "TIMESTAMP": "DATETIME(6)"}  # noqa: RUF012
+    types: ClassVar = {"VARCHAR": "MEDIUMTEXT", "BLOB": "MEDIUMBLOB", "TIMESTAMP": "DATETIME(6)"}
+    id_seconds_after = "TIMESTAMP '{}' + INTERVAL id SECOND"
     binary_as_text = "hex({})"
+
+    @classmethod
+    def version(cls):
+        number, *names = cls.home().execute("SELECT VERSION()")[0][0].split("-")
+        return f"{'MariaDB' if 'MariaDB' in names else 'MySQL'} {number}"
 
     def connect(self):
         url = urlsplit(self.url)
@@ -136,7 +149,7 @@ class MySQL(Server):
         return pymysql.connect(host=url.hostname, port=url.port or 3306, database=self.name, local_infile=True, **login)
 
     def exists(self):
-        return (self.name,) in self.home.execute("SHOW DATABASES")
+        return (self.name,) in self.home().execute("SHOW DATABASES")
 
     def load_csv(self, table, columns, file):
         fields = ", ".join(f"@{name}" if kind == "BLOB" else name for name, kind in columns.items())
@@ -156,14 +169,19 @@ class MySQL(Server):
 
 class PostgreSQL(Server):
     service = "postgres"
-    types = {"VARCHAR": "TEXT", "BLOB": "BYTEA", "DOUBLE": "DOUBLE PRECISION"}  # noqa: RUF012
+    types: ClassVar = {"VARCHAR": "TEXT", "BLOB": "BYTEA", "DOUBLE": "DOUBLE PRECISION"}
+    id_seconds_after = "TIMESTAMP '{}' + id * INTERVAL '1 second'"
     binary_as_text = r"'\x' || hex({})"
+
+    @classmethod
+    def version(cls):
+        return f"PostgreSQL {cls.home().execute('SHOW server_version')[0][0].split()[0]}"
 
     def connect(self):
         return psycopg.connect(self.url, autocommit=True)
 
     def exists(self):
-        return (self.name,) in self.home.execute("SELECT datname FROM pg_database")
+        return (self.name,) in self.home().execute("SELECT datname FROM pg_database")
 
     def load_csv(self, table, columns, file):
         statement = f"COPY {table} FROM STDIN (FORMAT csv, NULL 'NULL')"

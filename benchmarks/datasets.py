@@ -1,22 +1,25 @@
 """Builds a shape once as Parquet, which is the truth that results are held to, and loads it into the sources."""
 
 import hashlib
+import shutil
+import sqlite3
 import sys
 import tempfile
-from dataclasses import dataclass
+from contextlib import closing
 
 import duckdb
+import pyarrow as pa
 
+from benchmarks.checks import quoted
 from benchmarks.databases import SOURCES
-from benchmarks.environment import BENCH, peer_programs
+from benchmarks.environment import BENCH, TABLEFERRY, peer_programs
 from benchmarks.shapes import FULL_SCALE, SHAPES
 from tests.services.server import locked, run
 
 
-@dataclass(frozen=True)
 class Dataset:
-    shape: str
-    scale: float
+    def __init__(self, shape, scale):
+        self.shape, self.scale = shape, scale
 
     @property
     def name(self):
@@ -30,8 +33,18 @@ class Dataset:
     def folder(self):
         return BENCH / "data" / self.name
 
-    def parquet(self, table):
-        return self.folder / f"{table.name}.parquet"
+    @property
+    def table_names(self):
+        return [table.name for table in self.tables]
+
+    def parquet(self, name):
+        return self.folder / f"{name}.parquet"
+
+    def url(self, source):
+        return self.database(source).url
+
+    def truth(self, duck, name):
+        return duck.read_parquet(str(self.parquet(name)))
 
     def database(self, source):
         """The dataset in that source, built unless it is there already."""
@@ -63,10 +76,69 @@ class Dataset:
                 else:
                     rows = max(10, round(table.rows * self.scale / FULL_SCALE))
                     origin = duck.sql(f"FROM range(1, {rows + 1}) AS numbers(i)")
-                origin.select(table.select).write_parquet(str(self.parquet(table)))
+                origin.select(table.select).write_parquet(str(self.parquet(table.name)))
 
     def _load(self, database):
         database.drop()
         database.create()
         for table in self.tables:
-            database.load(table, self.parquet(table))
+            database.load(table, self.parquet(table.name))
+
+
+class ChangingDataset(Dataset):
+    """lineitem with a cursor column. Each call of `change` rewrites another hundredth of its rows in the source."""
+
+    def __init__(self, scale, source):
+        super().__init__("changing", scale)
+        self._database = self.database(source)
+        self._revision = 0
+        self._stamp("revision > 0")  # what an earlier benchmark changed
+
+    def change(self):
+        self._revision += 1
+        self._stamp(f"id % 100 = {self._revision}")
+
+    def truth(self, duck, name):
+        revision = f"CASE WHEN id % 100 <= {self._revision} THEN id % 100 ELSE 0 END"
+        stamp = f"make_date(2000 + {revision}, 1, 1)::TIMESTAMP + to_seconds(id)"
+        return super().truth(duck, name).select(f"* REPLACE ({revision} AS revision, {stamp} AS updated_at)")
+
+    def _stamp(self, rows):
+        stamp = self._database.id_seconds_after.format(f"{2000 + self._revision}-01-01 00:00:00")
+        self._database.execute(f"UPDATE changing SET revision = {self._revision}, updated_at = {stamp} WHERE {rows}")
+        self._database.analyze("changing")
+
+
+class SQLiteFile:
+    """A small database that the benchmark did not build, such as Chinook. The truth is what `sqlite3` reads."""
+
+    def __init__(self, path):
+        self.path = path.resolve()
+        names = self._rows("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'")
+        self.table_names = [name for (name,) in names]
+
+    @classmethod
+    def demo_shop(cls):
+        folder = BENCH / "data/demo"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        run(TABLEFERRY, "demo", cwd=folder)
+        return cls(next(folder.rglob("shop.db")))
+
+    def url(self, source):
+        return f"sqlite:///{self.path}"
+
+    def truth(self, duck, name):
+        declared = self._rows("SELECT name, upper(type) FROM pragma_table_info(?)", name)
+        rows = self._rows(f"SELECT * FROM {quoted(name)}")
+        values = pa.table({column: [row[n] for row in rows] for n, (column, _) in enumerate(declared)})
+        meaning = {"DATE": "TIMESTAMP", "TIMESTAMP": "TIMESTAMP", "BOOL": "BOOLEAN", "JSON": "JSON"}
+        columns = [
+            quoted(column) + next((f"::{kind}" for start, kind in meaning.items() if given.startswith(start)), "")
+            for column, given in declared
+        ]
+        return duck.from_arrow(values).select(", ".join(columns))
+
+    def _rows(self, query, *parameters):
+        with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as connection:
+            return connection.execute(query, parameters).fetchall()

@@ -1,18 +1,22 @@
 """Where the benchmark keeps its files, and the separate environment of the peers."""
 
+import compileall
 import functools
 import sys
+import sysconfig
 from pathlib import Path
 
+import click
 from uv import find_uv_bin
 
 from tests.services.server import CHECKOUT, locked, run
 
 HERE = Path(__file__).parent
 BENCH = CHECKOUT / ".bench"
+TABLEFERRY = Path(sys.executable).with_name("tableferry")
 
 
-class BenchmarkError(Exception):
+class BenchmarkError(click.ClickException):
     pass
 
 
@@ -24,5 +28,11 @@ def peer_programs():
         if not (environment / "bin/python").exists():
             run(uv, "venv", "--allow-existing", "--python", sys.executable, environment)
         pinned = ["--requirement", HERE / "requirements.txt", "--constraint", HERE / "constraints.txt"]
-        run(uv, "pip", "install", "--python", environment, *pinned)
+        run(uv, "pip", "install", "--compile-bytecode", "--python", environment, *pinned)
     return environment / "bin"
+
+
+def compile_bytecode():
+    """As an install does, for tableferry and its libraries. The peers' is compiled when they are installed."""
+    for folder in (CHECKOUT / "src", sysconfig.get_path("purelib")):
+        compileall.compile_dir(folder, quiet=2)

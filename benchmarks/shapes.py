@@ -8,7 +8,7 @@ FULL_SCALE = 0.5
 @dataclass(frozen=True)
 class Table:
     name: str
-    select: str  # over `numbers` (i = 1…rows), or over `tpch` when rows is None
+    select: str  # over i = 1…rows, or over TPC-H's lineitem when rows is None
     rows: int | None = None  # at FULL_SCALE
     key: str | None = "id"
     not_null: bool = False
@@ -27,6 +27,83 @@ LINEITEM_TEXTS = {
     "l_comment": "VARCHAR(44)",
 }
 
-SHAPES = {
-    "lineitem": [Table("lineitem", LINEITEM_COLUMNS, not_null=True, declared=LINEITEM_TEXTS)],
+
+def _random(salt, below):
+    return f"(hash(i, '{salt}') % {below})::BIGINT"
+
+
+def _one_of(salt, words):
+    return f"{words.split()}[1 + {_random(salt, len(words.split()))}]"
+
+
+def _phrase(salt, words, length):
+    return "concat_ws(' ', " + ", ".join(_one_of(f"{salt}{n}", words) for n in range(length)) + ")"
+
+
+def _double(salt):
+    return f"{_random(salt, 10**15)} / 7e9"
+
+
+def _timestamp(salt):
+    return f"TIMESTAMP '2015-01-01' + to_microseconds({_random(salt, 3 * 10**14)})"
+
+
+ENGLISH = "order parcel late early paid refund north south blue green large small box crate pallet dock"
+WORLDWIDE = "größe żółć ação доставка заказ παραγγελία 注文 配送済み 订单 배송 طلب משלוח पार्सल พัสดุ 📦 🚚"
+
+
+def _everyday_columns(count):
+    """Integers, short texts, decimals, dates and doubles in turn."""
+    kinds = [
+        lambda n: f"{_random(n, 1_000_000)}::INTEGER",
+        lambda n: _phrase(n, ENGLISH, 2),
+        lambda n: f"({_random(n, 10_000_000)} * 0.01)::DECIMAL(12,2)",
+        lambda n: f"DATE '2015-01-01' + {_random(n, 4000)}::INTEGER",
+        _double,
+    ]
+    return [kinds[n % len(kinds)](n) for n in range(count)]
+
+
+def _table(name, rows, columns, identity="i", **options):
+    select = ", ".join([f"{identity} AS id", *(f"{column} AS c{n}" for n, column in enumerate(columns, 1))])
+    return Table(name, select, rows, **options)
+
+
+def _mostly_null(columns):
+    # Row 1 is full, because ConnectorX takes SQLite's types from it.
+    return [f"CASE WHEN i = 1 OR {_random(f'null{n}', 10)} = 0 THEN {c} END" for n, c in enumerate(columns)]
+
+
+def _large_text(salt):
+    """From 4 to 36 kB that do not repeat."""
+    return f"array_to_string([md5(concat('{salt}', i, '.', n)) FOR n IN range(128 + {_random(salt, 1024)})], '')"
+
+
+_TABLES = [
+    Table("lineitem", LINEITEM_COLUMNS, not_null=True, declared=LINEITEM_TEXTS),
+    Table(
+        "changing",
+        f"{LINEITEM_COLUMNS}, 0 AS revision, TIMESTAMP '2000-01-01' + to_seconds(row_number() OVER ()) AS updated_at",
+        not_null=True,
+        declared=LINEITEM_TEXTS,
+        indexes=("updated_at",),
+    ),
+    _table("sparse", 2_000_000, _mostly_null(_everyday_columns(30))),
+    _table("unicode", 2_000_000, [_phrase(n, WORLDWIDE, 2 + 2 * n) for n in range(4)]),
+    _table("readings", 2_500_000, [*map(_timestamp, "ab"), *map(_double, "cdefgh")]),
+    _table("wide", 150_000, _everyday_columns(199)),
+    _table("documents", 15_000, [_large_text("text"), f"unhex({_large_text('blob')})"]),
+    # Nine rows in ten crowd into a thousandth of the key's range.
+    _table(
+        "gaps",
+        2_500_000,
+        _everyday_columns(10),
+        identity="CASE WHEN i % 10 = 0 THEN i * 1000 + 1_000_000_001 ELSE i END",
+    ),
+    _table("text_key", 2_000_000, _everyday_columns(10), identity="md5(i::VARCHAR)", declared={"id": "VARCHAR(32)"}),
+    _table("no_key", 2_000_000, _everyday_columns(10), key=None),
+]
+
+SHAPES = {table.name: [table] for table in _TABLES} | {
+    "small_tables": [_table(f"t{n:03}", 100 + 10 * n, _everyday_columns(4 + n % 8)) for n in range(200)],
 }

@@ -1,0 +1,115 @@
+"""What is measured. A case is data; runner.py carries it out."""
+
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from typing import Literal
+
+from benchmarks import tools
+from benchmarks.tools import Tool
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str
+    source: str
+    target: str
+    peer: Tool | None
+    goal: float | None = None  # the peer's time over ours that we aim for
+    variant: str = ""
+    shape: str = "lineitem"
+    growth: float = 1  # times the rows
+    ours: Tool = tools.COMMAND
+    options: dict = field(default_factory=dict)
+    # What a timed run finds: no table, the table from an earlier run, or that with 1% of the source changed since.
+    start: Literal["empty", "loaded", "changed"] = "empty"
+    home: Literal["warm", "cold", "read-only"] = "warm"
+    delay: int | None = None  # milliseconds of round trip to each server; 0 only counts the trips
+    cores: int = 0  # 0 is all
+
+    @property
+    def name(self):
+        shape = "" if self.shape in ("lineitem", "changing") else self.shape.replace("_", "-")
+        return "-".join(filter(None, [self.source, self.target, shape, self.variant]))
+
+
+SOURCES = ["mysql", "sqlite", "postgres"]
+DLT, CONNECTORX = tools.dlt(), tools.connectorx()
+# For small tables, ConnectorX's new connection for each one costs more than it saves.
+DLT_FOR_SMALL = tools.dlt("pyarrow")
+QUERY = {
+    "query": "SELECT id, l_orderkey, l_extendedprice, l_shipdate, l_comment FROM lineitem WHERE l_quantity > 10",
+    "name": "large_items",
+}
+MERGE = {"mode": "merge"}
+CURSOR = MERGE | {"cursor": "updated_at"}
+TRUSTED_CURSOR = CURSOR | {"trust_cursor": True}
+
+
+def _paths():
+    for source in SOURCES:
+        yield Case("headline", source, "duckdb", DLT, 2)
+    for source in SOURCES:
+        yield Case("headline", source, "parquet", CONNECTORX, 1.5)
+    for source in SOURCES:
+        yield Case("paths" if source == "postgres" else "headline", source, "postgres", DLT, 2)
+    for source in SOURCES:
+        yield Case("paths", source, "postgres", DLT, variant="replace", start="loaded")
+        yield Case("paths", source, "csv", CONNECTORX)
+        yield Case("paths", source, "s3", CONNECTORX)
+        yield Case("paths", source, "parquet", CONNECTORX, 1.5, "query", options=QUERY)
+
+
+def _features():
+    for source in SOURCES:
+        changed = {"shape": "changing", "start": "changed"}
+        yield Case("features", source, "duckdb", tools.PLAIN_COPY, 2, "cursor", options=CURSOR, **changed)
+        yield Case("features", source, "duckdb", DLT, 2, "trusted-cursor", options=TRUSTED_CURSOR, **changed)
+        yield Case("features", source, "duckdb", tools.PLAIN_COPY, 1 / 3, "verify", ours=tools.VERIFY, start="loaded")
+    yield Case("features", "mysql", "duckdb", tools.PLAIN_COPY, variant="merge", options=MERGE, start="loaded")
+    yield Case("features", "mysql", "duckdb", tools.PLAIN_COPY, variant="mask", options={"mask": {"l_comment": "hash"}})
+
+
+def _doors():
+    yield Case("doors", "mysql", "duckdb", DLT, 2, "python", ours=tools.PYTHON)
+    yield Case("doors", "mysql", "duckdb", DLT, 2, "job-file", ours=tools.JOB_FILE)
+
+
+def _shapes():
+    for shape in ["sparse", "unicode", "readings", "wide", "documents", "gaps", "text_key", "no_key"]:
+        for source in SOURCES:
+            yield Case("shapes", source, "duckdb", DLT, 2, shape=shape)
+            peer = tools.connectorx(split_on="") if shape == "text_key" else CONNECTORX
+            yield Case("shapes", source, "parquet", peer, 1.5, shape=shape)
+
+
+def _small():
+    yield Case("small", "sqlite", "duckdb", DLT_FOR_SMALL, 3, shape="sample")
+    for source in SOURCES:
+        yield Case("small", source, "duckdb", DLT_FOR_SMALL, 3, shape="small_tables")
+    yield Case("small", "mysql", "postgres", DLT_FOR_SMALL, 3, shape="small_tables")
+    for source, target in [("mysql", "duckdb"), ("postgres", "duckdb"), ("mysql", "postgres")]:
+        yield Case("distance", source, target, DLT_FOR_SMALL, 3, "20ms", shape="small_tables", delay=20)
+
+
+def _start_up():
+    yield Case("start-up", "", "", tools.BARE_PYTHON, variant="help", ours=tools.HELP)
+    yield Case("start-up", "sqlite", "duckdb", DLT_FOR_SMALL, 3, "first-run", shape="sample", home="cold")
+    for source in SOURCES:
+        yield Case("start-up", source, "parquet", CONNECTORX, variant="first-run", home="cold")
+    yield Case("start-up", "mysql", "parquet", CONNECTORX, 1.5, "read-only-home", home="read-only")
+
+
+def _growth():
+    for source in SOURCES:
+        for target in ["duckdb", "parquet"]:
+            yield Case("growth", source, target, None, variant="10x", growth=10)
+    for target in ["duckdb", "parquet"]:  # from SQLite, where no server works on the other cores
+        yield Case("growth", "sqlite", target, None, variant="one-core", cores=1)
+
+
+CASES = [*_paths(), *_features(), *_doors(), *_shapes(), *_small(), *_start_up(), *_growth()]
+
+
+def select(patterns):
+    """The cases whose name or group matches any of the globs."""
+    return [case for case in CASES if any(fnmatch(case.name, p) or fnmatch(case.group, p) for p in patterns)]

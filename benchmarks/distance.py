@@ -1,0 +1,74 @@
+"""A proxy on loopback that makes a server seem far away, and counts the round trips to it."""
+
+import queue
+import socket
+import socketserver
+import threading
+import time
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+HOST = "127.0.0.1"
+
+
+class Distance:
+    """Holds each packet for half the round-trip time. It limits no bandwidth."""
+
+    def __init__(self, milliseconds):
+        self.one_way = milliseconds / 2000
+        self.round_trips = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def to(self, url):
+        """The same URL, by way of the proxy."""
+        parts = urlsplit(url)
+        with socketserver.ThreadingTCPServer(
+            (HOST, 0), lambda client, *_: self._relay(client, (parts.hostname, parts.port)), bind_and_activate=False
+        ) as proxy:
+            proxy.daemon_threads, proxy.request_queue_size = True, 128
+            proxy.server_bind()
+            proxy.server_activate()
+            threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
+            login, at, _ = parts.netloc.rpartition("@")
+            try:
+                yield parts._replace(netloc=f"{login}{at}{HOST}:{proxy.server_address[1]}").geturl()
+            finally:
+                proxy.shutdown()
+
+    def _relay(self, client, address):
+        answered = threading.Event()
+        answered.set()
+
+        def count_request():
+            if answered.is_set():
+                answered.clear()
+                with self._lock:
+                    self.round_trips += 1
+
+        time.sleep(2 * self.one_way)  # TCP's own handshake
+        with socket.create_connection(address) as server:
+            replies = threading.Thread(target=self._carry, args=(server, client, answered.set), daemon=True)
+            replies.start()
+            self._carry(client, server, count_request)
+            replies.join()
+
+    def _carry(self, origin, destination, on_packet):
+        destination.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        on_the_wire = queue.SimpleQueue()
+        delivery = threading.Thread(target=_deliver, args=(on_the_wire, destination), daemon=True)
+        delivery.start()
+        with suppress(OSError):
+            while packet := origin.recv(1 << 18):
+                on_packet()
+                on_the_wire.put((time.monotonic() + self.one_way, packet))
+        on_the_wire.put(None)
+        delivery.join()
+
+
+def _deliver(on_the_wire, destination):
+    with suppress(OSError):
+        for due, packet in iter(on_the_wire.get, None):
+            time.sleep(max(0, due - time.monotonic()))
+            destination.sendall(packet)
+        destination.shutdown(socket.SHUT_WR)

@@ -1,0 +1,77 @@
+"""The contestants: tableferry through each of its doors, and its peers. Each turns a job into a command."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from benchmarks.environment import HERE, TABLEFERRY, peer_programs
+
+
+@dataclass(frozen=True)
+class Job:
+    source: str
+    target: str
+    tables: list[str]
+    options: dict  # spelled as for tableferry.copy
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Tool:
+    label: str
+    command: Callable[[Job], list]
+    is_ours: bool = False
+    is_rival: bool = False  # another way to do the same job, not only a yardstick
+
+
+def _command_line(verb, job):
+    words = [TABLEFERRY, verb, job.source, job.target]
+    for name, value in job.options.items():
+        flag = "--as" if name == "name" else f"--{name.replace('_', '-')}"
+        if isinstance(value, dict):
+            words += [f"{flag}={key}={setting}" for key, setting in value.items()]
+        else:
+            words.append(flag if value is True else f"{flag}={value}")
+    return words
+
+
+def _python_call(job):
+    call = "import json, sys, tableferry; tableferry.copy(*sys.argv[1:3], **json.loads(sys.argv[3]))"
+    return [sys.executable, "-c", call, job.source, job.target, json.dumps(job.options)]
+
+
+def _job_file(job):
+    file = job.folder / "ferry.yaml"
+    file.write_text(yaml.safe_dump({"source": job.source, "target": job.target, "tables": job.tables, **job.options}))
+    return [TABLEFERRY, "run", file]
+
+
+def _peer(script, job, *arguments, passing=()):
+    options = [f"--{name}={job.options[name]}" for name in passing if name in job.options]
+    return [peer_programs() / "python", HERE / "peers" / script, job.source, job.target, *arguments, *options]
+
+
+def dlt(reader="connectorx"):
+    return Tool("dlt", lambda job: _peer("with_dlt.py", job, f"--reader={reader}", passing=["cursor"]), is_rival=True)
+
+
+def connectorx(split_on="id"):
+    def command(job):
+        name = job.options.get("name") or job.tables[0]
+        return _peer("with_connectorx.py", job, name, f"--split-on={split_on}", passing=["query", "format"])
+
+    return Tool("ConnectorX", command, is_rival=True)
+
+
+COMMAND = Tool("tableferry", lambda job: _command_line("copy", job), is_ours=True)
+VERIFY = Tool("tableferry", lambda job: _command_line("verify", job), is_ours=True)
+HELP = Tool("tableferry", lambda job: [TABLEFERRY, "--help"], is_ours=True)
+PYTHON = Tool("tableferry", _python_call, is_ours=True)
+JOB_FILE = Tool("tableferry", _job_file, is_ours=True)
+# The yardstick for tableferry's own extras: the same table, into an empty target, with no options.
+PLAIN_COPY = Tool("a plain copy", COMMAND.command, is_ours=True)
+BARE_PYTHON = Tool("bare Python", lambda job: [sys.executable, "-c", "pass"])
