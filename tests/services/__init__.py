@@ -9,7 +9,7 @@ from importlib import import_module
 
 from tests.services.server import Server, locked
 
-NAMES = ["mysql", "postgres", "s3", "oracle"]
+NAMES = ["mysql", "postgres", "s3", "snowflake", "redshift", "oracle"]
 # Started by the service that needs them; they export nothing.
 SUPPORTING = ["oracle_storage"]
 

@@ -1,0 +1,138 @@
+-- Redshift's functions and system views. Runs at every start, over whatever an earlier one left.
+SELECT pg_catalog.set_config('search_path', '_redshift', false);
+CREATE SCHEMA IF NOT EXISTS _redshift;
+CREATE TABLE IF NOT EXISTS long_names (short name PRIMARY KEY, long text);
+CREATE SEQUENCE IF NOT EXISTS query_ids;
+CREATE TABLE IF NOT EXISTS sys_load_error_detail (
+    query_id bigint, session_id integer, start_time timestamp DEFAULT clock_timestamp(), file_name char(256),
+    line_number bigint, column_name char(127), column_type char(10), error_code integer, error_message char(512)
+);
+
+-- Text is bpchar here (see ddl.py). It must keep its trailing spaces on the way into a function.
+UPDATE pg_cast SET castfunc = 0, castmethod = 'b'
+WHERE castsource = 'bpchar'::regtype AND casttarget IN ('text'::regtype, 'varchar'::regtype);
+
+CREATE OR REPLACE FUNCTION fail(message text, code text) RETURNS boolean LANGUAGE plpgsql
+AS $$ BEGIN RAISE USING MESSAGE = message, ERRCODE = code; END $$;
+CREATE OR REPLACE FUNCTION fits(bytes integer, size integer) RETURNS boolean LANGUAGE sql
+RETURN CASE WHEN bytes > size THEN fail('Value too long for character type', '22001') ELSE true END;
+CREATE OR REPLACE FUNCTION is_ascii(v text) RETURNS boolean LANGUAGE sql
+RETURN CASE WHEN v ~ '[^\x01-\x7f]' THEN fail('Multibyte character not supported for CHAR', '22021') ELSE true END;
+
+-- Casts
+CREATE OR REPLACE FUNCTION cut(v text, size integer) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    v := left(v, size);
+    WHILE octet_length(v) > size LOOP v := left(v, -greatest(1, (octet_length(v) - size) / 4)); END LOOP;
+    RETURN v;
+END $$;
+CREATE OR REPLACE FUNCTION as_text(v anyelement) RETURNS text LANGUAGE sql AS 'SELECT v::text';
+CREATE OR REPLACE FUNCTION as_text(v boolean) RETURNS text LANGUAGE sql
+RETURN fail('cannot cast type boolean to character varying', '42846')::text;
+CREATE OR REPLACE FUNCTION as_text(v bytea) RETURNS text LANGUAGE sql RETURN convert_from(v, 'UTF8');
+CREATE OR REPLACE FUNCTION as_text(v jsonb) RETURNS text LANGUAGE sql
+RETURN CASE WHEN jsonb_typeof(v) NOT IN ('object', 'array') THEN v #>> '{}' END;
+CREATE OR REPLACE FUNCTION as_varbyte(v text) RETURNS bytea LANGUAGE sql RETURN convert_to(v, 'UTF8');
+CREATE OR REPLACE FUNCTION as_varbyte(v bytea) RETURNS bytea LANGUAGE sql RETURN v;
+CREATE OR REPLACE FUNCTION as_boolean(v boolean) RETURNS boolean LANGUAGE sql RETURN v;
+CREATE OR REPLACE FUNCTION as_boolean(v bigint) RETURNS boolean LANGUAGE sql RETURN v <> 0;
+CREATE OR REPLACE FUNCTION as_super(v anyelement) RETURNS jsonb LANGUAGE sql AS 'SELECT to_jsonb(v)';
+CREATE OR REPLACE FUNCTION text_as_super(v bpchar) RETURNS jsonb LANGUAGE sql RETURN to_jsonb(v);
+DO $$ BEGIN
+    CREATE CAST (bpchar AS jsonb) WITH FUNCTION text_as_super AS ASSIGNMENT;
+EXCEPTION WHEN duplicate_object THEN END $$;
+
+-- Text and bytes
+CREATE OR REPLACE FUNCTION len(v text) RETURNS integer LANGUAGE sql RETURN pg_catalog.length(v);
+CREATE OR REPLACE FUNCTION len(v bytea) RETURNS integer LANGUAGE sql RETURN pg_catalog.length(v);
+CREATE OR REPLACE FUNCTION length(v text) RETURNS integer LANGUAGE sql RETURN len(v);
+CREATE OR REPLACE FUNCTION length(v bytea) RETURNS integer LANGUAGE sql RETURN len(v);
+CREATE OR REPLACE FUNCTION from_hex(v text) RETURNS bytea LANGUAGE sql RETURN decode(v, 'hex');
+CREATE OR REPLACE FUNCTION to_hex(v bytea) RETURNS text LANGUAGE sql
+RETURN CASE WHEN fits(2 * octet_length(v), 65535) THEN encode(v, 'hex') END;
+CREATE OR REPLACE FUNCTION regexp_replace(v text, pattern text, replacement text DEFAULT '') RETURNS text LANGUAGE sql
+RETURN pg_catalog.regexp_replace(v, pattern, replacement, 'g');
+CREATE OR REPLACE FUNCTION strtol(v text, base integer) RETURNS bigint LANGUAGE sql RETURN (
+    SELECT pg_catalog.sum((strpos('0123456789abcdef', digit) - 1) * base::numeric ^ (place - 1))::bigint
+    FROM unnest(string_to_array(reverse(lower(v)), NULL)) WITH ORDINALITY AS digits (digit, place)
+);
+
+-- Times
+CREATE OR REPLACE FUNCTION getdate() RETURNS timestamp LANGUAGE sql RETURN date_trunc('second', localtimestamp);
+CREATE OR REPLACE FUNCTION datediff(unit text, a timestamp, b timestamp) RETURNS bigint LANGUAGE sql
+RETURN extract(epoch FROM date_trunc(unit, b) - date_trunc(unit, a)) * CASE rtrim(unit, 's')
+    WHEN 'microsecond' THEN 1e6 WHEN 'millisecond' THEN 1e3 WHEN 'second' THEN 1 WHEN 'day' THEN 1
+    ELSE fail('the stand-in has no DATEDIFF in ' || unit, '0A000')::integer
+END / CASE rtrim(unit, 's') WHEN 'day' THEN 86400 ELSE 1 END;
+CREATE OR REPLACE FUNCTION datediff(unit text, a time, b time) RETURNS bigint LANGUAGE sql
+RETURN datediff(unit, date '2000-01-01' + a, date '2000-01-01' + b);
+
+-- Sums overflow: at 64 bits for integers, and at 38 digits for decimals.
+CREATE OR REPLACE FUNCTION within_38_digits(v numeric) RETURNS numeric LANGUAGE sql
+RETURN CASE WHEN abs(v) * 10::numeric ^ scale(v) < 1e38 OR v IS NULL THEN v
+    ELSE fail('Numeric data overflow (addition)', '22003')::integer END;
+CREATE OR REPLACE AGGREGATE sum(bigint) (SFUNC = int8pl, STYPE = bigint);
+CREATE OR REPLACE AGGREGATE sum(integer) (SFUNC = int4_sum, STYPE = bigint);
+CREATE OR REPLACE AGGREGATE sum(smallint) (SFUNC = int2_sum, STYPE = bigint);
+CREATE OR REPLACE AGGREGATE sum(numeric) (SFUNC = numeric_add, STYPE = numeric, FINALFUNC = within_38_digits);
+CREATE OR REPLACE AGGREGATE sum(float8) (SFUNC = float8pl, STYPE = float8);
+
+-- SUPER
+CREATE OR REPLACE FUNCTION has_duplicate_key(v json) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE pg_catalog.json_typeof(v)
+        WHEN 'object' THEN
+            (SELECT count(*) > count(DISTINCT key) OR bool_or(_redshift.has_duplicate_key(value)) FROM json_each(v))
+        WHEN 'array' THEN (SELECT bool_or(_redshift.has_duplicate_key(value)) FROM json_array_elements(v))
+    END IS TRUE;
+END $$;
+CREATE OR REPLACE FUNCTION json_parse(v text) RETURNS jsonb LANGUAGE sql
+RETURN CASE WHEN NOT fits(octet_length(v), 65535) THEN NULL
+    WHEN has_duplicate_key(v::json) THEN to_jsonb(fail('JSON_PARSE() error: duplicate attribute', 'XX000'))
+    ELSE v::jsonb END;
+CREATE OR REPLACE FUNCTION can_json_parse(v text) RETURNS boolean LANGUAGE plpgsql STRICT
+AS $$ BEGIN RETURN _redshift.json_parse(v) IS NOT NULL; EXCEPTION WHEN others THEN RETURN false; END $$;
+CREATE OR REPLACE FUNCTION json_serialize(v jsonb) RETURNS text LANGUAGE sql
+RETURN pg_catalog.regexp_replace(v::text, '("(?:[^"\\]|\\.)*")| ', '\1', 'g');
+CREATE OR REPLACE FUNCTION json_typeof(v jsonb) RETURNS text LANGUAGE sql RETURN jsonb_typeof(v);
+CREATE OR REPLACE FUNCTION json_extract_path_text(v text, VARIADIC path text[]) RETURNS text LANGUAGE sql
+RETURN v::jsonb #>> path;
+
+-- The catalog
+CREATE OR REPLACE FUNCTION long_name(v name) RETURNS text LANGUAGE sql STABLE
+RETURN coalesce((SELECT long FROM long_names WHERE short = v), v::text);
+DROP VIEW IF EXISTS attributes, svv_tables CASCADE;
+CREATE VIEW attributes AS
+SELECT attrelid, attnum, attname, attnotnull, atthasdef,
+    CASE base WHEN 'varchar' THEN 'character varying' WHEN 'bpchar' THEN 'character varying'
+        WHEN 'text' THEN 'character varying' WHEN 'char' THEN 'character' WHEN 'varbyte' THEN 'binary varying'
+        WHEN 'jsonb' THEN 'super' WHEN 'numeric' THEN 'numeric' ELSE format_type(atttypid, NULL) END AS data_type,
+    CASE WHEN base <> 'numeric' THEN substring(typname FROM '\((\d+)')::integer END AS size,
+    CASE base WHEN 'numeric' THEN substring(typname FROM '\((\d+)')::integer WHEN 'int2' THEN 16 WHEN 'int4' THEN 32
+        WHEN 'int8' THEN 64 WHEN 'float4' THEN 24 WHEN 'float8' THEN 53 END AS precision,
+    CASE WHEN base LIKE 'int_' THEN 0 ELSE substring(typname FROM ',(\d+)')::integer END AS scale
+FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid, split_part(typname, '(', 1) AS base
+WHERE attnum > 0 AND NOT attisdropped;
+CREATE VIEW svv_tables AS
+SELECT current_database()::text AS table_catalog, long_name(nspname) AS table_schema, long_name(relname) AS table_name,
+    CASE relkind WHEN 'v' THEN 'VIEW' ELSE 'BASE TABLE' END AS table_type, pg_class.oid AS _oid
+FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE relkind IN ('r', 'v') AND nspname NOT IN ('_redshift', 'pg_catalog', 'information_schema')
+    AND has_table_privilege(pg_class.oid, 'SELECT, INSERT, UPDATE, DELETE');
+CREATE VIEW svv_columns AS
+SELECT table_catalog, table_schema, table_name, long_name(attname) AS column_name, attnum::integer AS ordinal_position,
+    (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) AS column_default,
+    CASE WHEN attnotnull THEN 'NO' ELSE 'YES' END AS is_nullable, data_type, size AS character_maximum_length,
+    precision AS numeric_precision, scale AS numeric_scale
+FROM svv_tables JOIN attributes ON attrelid = _oid;
+CREATE VIEW pg_table_def AS
+SELECT table_schema AS schemaname, table_name AS tablename, long_name(attname) AS "column",
+    EXISTS (SELECT FROM pg_constraint WHERE conrelid = _oid AND conkey[1] = attnum AND conname = 'distkey 1') AS distkey,
+    coalesce((
+        SELECT substr(conname, 9)::integer FROM pg_constraint
+        WHERE conrelid = _oid AND conkey[1] = attnum AND conname LIKE 'sortkey %'
+    ), 0) AS sortkey
+FROM svv_tables JOIN attributes ON attrelid = _oid WHERE pg_table_is_visible(_oid);
+
+GRANT USAGE ON SCHEMA _redshift TO PUBLIC;
+GRANT SELECT ON ALL TABLES IN SCHEMA _redshift TO PUBLIC;
