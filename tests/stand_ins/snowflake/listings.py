@@ -1,0 +1,105 @@
+"""INFORMATION_SCHEMA, SHOW and DESCRIBE, from the catalog."""
+
+import json
+import re
+
+import pyarrow as pa
+from sqlglot import exp
+
+from tests.stand_ins.snowflake import results
+from tests.stand_ins.snowflake.catalog import LENGTHS
+from tests.stand_ins.snowflake.refusals import missing
+
+TABLE_PATH = ["TABLE_CATALOG", "TABLE_SCHEMA", "TABLE_NAME"]
+SIZES = ["CHARACTER_MAXIMUM_LENGTH", "NUMERIC_PRECISION", "NUMERIC_SCALE", "DATETIME_PRECISION"]
+COUNTS = ["ORDINAL_POSITION", *SIZES]
+
+
+def register_view(session, path):
+    """Hand DuckDB a view of INFORMATION_SCHEMA as it stands, and return its name there."""
+    database, _, view = path
+    tables = [table for table in session.visible_tables() if table.path[0] == database]
+    if view == "SCHEMATA":
+        names, rows = ["CATALOG_NAME", "SCHEMA_NAME"], [s for s in list(session.account.schemas) if s[0] == database]
+    elif view == "TABLES":
+        names, rows = [*TABLE_PATH, "TABLE_TYPE"], [(*table.path, table.kind) for table in tables]
+    elif view == "COLUMNS":
+        names = [*TABLE_PATH, "COLUMN_NAME", "DATA_TYPE", "IS_NULLABLE", "COLUMN_DEFAULT", *COUNTS]
+        rows = [(*table.path, *_column(*each)) for table in tables for each in enumerate(table.columns, 1)]
+    else:
+        raise missing("Table", *path)
+    arrays = [pa.array([row[i] for row in rows], "int64" if name in COUNTS else "str") for i, name in enumerate(names)]
+    session.duck.register(f"INFORMATION_SCHEMA_{view}", pa.table(arrays, names))
+    return f"INFORMATION_SCHEMA_{view}"
+
+
+def _column(position, column):
+    type_ = column.type
+    length, precision = (type_.size if type_.kind == kind else None for kind in ("TEXT", "NUMBER"))
+    nullable = "YES" if column.nullable else "NO"
+    sizes = length, precision, type_.scale, type_.second_digits
+    return column.name, type_.kind, nullable, column.default, position, *sizes
+
+
+def describe(session, statement):
+    columns = session.table(statement.this).columns
+    rows = [(c.name, str(c.type), "COLUMN", "Y" if c.nullable else "N", c.default) for c in columns]
+    return results.listing(["name", "type", "kind", "null?", "default"], rows)
+
+
+def show_grants(session, written):
+    table = session.table(session.name(written))
+    rows = [(None, right, "TABLE", ".".join(table.path), "ROLE", role) for right, role in sorted(table.grants)]
+    return results.listing(["created_on", "privilege", "granted_on", "name", "granted_to", "grantee_name"], rows)
+
+
+def show(session, statement):
+    """None for what is left to fakesnow."""
+    what, scope = statement.name.upper(), statement.args.get("scope")
+    if what == "COLUMNS":
+        one = statement.args.get("scope_kind") in ("TABLE", "VIEW")
+        tables = [session.table(scope)] if one else _within(session, statement, session.visible_tables())
+        names = ["table_name", "schema_name", "column_name", "data_type", "null?", "default", "kind"]
+        return results.listing(names, [_shown_column(table, column) for table in tables for column in table.columns])
+    if what == "SCHEMAS":
+        rows = [(None, name, database) for database, name in sorted(session.account.schemas)]
+        return results.listing(["created_on", "name", "database_name"], _like(statement, rows))
+    if what in ("TABLES", "VIEWS", "STAGES"):
+        found = [t for t in session.visible_tables() if (t.kind == "VIEW") == (what == "VIEWS")]
+        if what == "STAGES":
+            found = [*session.account.stages.values(), *session.stages.values()]
+        rows = [
+            (None, each.path[2], *each.path[:2], "TEMPORARY" if each.temporary else what[:-1])
+            for each in _within(session, statement, found)
+        ]
+        return results.listing(["created_on", "name", "database_name", "schema_name", "kind"], _like(statement, rows))
+    return None
+
+
+def _within(session, statement, objects):
+    scope = statement.args.get("scope")
+    if not isinstance(scope, exp.Table) or statement.args.get("scope_kind") != "SCHEMA":
+        return objects
+    schema = session.existing_schema(session.schema_path(scope))
+    return [each for each in objects if each.path[:2] == schema]
+
+
+def _like(statement, rows):
+    return [row for row in rows if matches(statement.text("like") or "%", row[1])]
+
+
+def matches(pattern, name):
+    return re.fullmatch(re.escape(pattern).replace("%", ".*").replace("_", "."), name, re.IGNORECASE)
+
+
+def _shown_column(table, column):
+    type_ = column.type
+    shape = {"type": results.WIRE_NAMES.get(type_.kind, type_.kind).upper(), "nullable": column.nullable}
+    if type_.kind == "NUMBER":
+        shape |= {"precision": type_.size, "scale": type_.scale}
+    elif type_.kind in LENGTHS:
+        shape |= {"length": type_.size}
+    elif type_.kind.startswith("TIME"):
+        shape |= {"precision": 0, "scale": type_.second_digits}
+    nullable = "true" if column.nullable else "NOT_NULL"
+    return table.path[2], table.path[1], column.name, json.dumps(shape), nullable, column.default or "", "COLUMN"
