@@ -27,7 +27,7 @@ CREATE OR REPLACE FUNCTION oracle.chartorowid(value text) RETURNS text LANGUAGE 
 AS $$ SELECT value $$;
 
 -- The dictionary's views with the columns that they lack. dialect.py sends queries here.
-DROP VIEW IF EXISTS oracle.mended_all_tables, oracle.mended_all_tab_cols;
+DROP VIEW IF EXISTS oracle.mended_all_tables, oracle.mended_all_tab_cols, oracle.mended_all_objects;
 
 CREATE VIEW oracle.mended_all_tables AS
 SELECT t.*, NULL::text AS iot_type, 'NO'::text AS nested, 'N'::text AS secondary, 'NO'::text AS dropped,
@@ -37,5 +37,19 @@ SELECT t.*, NULL::text AS iot_type, 'NO'::text AS nested, 'N'::text AS secondary
           AND c.relnamespace = to_regnamespace(quote_ident(lower(t.owner))) LIMIT 1) AS num_rows
 FROM sys.all_tables t;
 
+CREATE VIEW oracle.mended_all_objects AS SELECT o.*, localtimestamp(0) AS last_ddl_time FROM sys.all_objects o;
+
+-- seerdb also gives PostgreSQL's names for three types, and PostgreSQL's encoding of a negative scale.
 CREATE VIEW oracle.mended_all_tab_cols AS
-SELECT c.*, 'YES'::text AS user_generated FROM sys.all_tab_cols c;
+SELECT c.owner, c.table_name, c.column_name, c.column_id, c.data_length, c.data_precision, c.char_length, c.char_used,
+       c.nullable, c.hidden_column, 'YES'::text AS user_generated,
+       CASE WHEN c.data_scale > 1024 THEN c.data_scale - 2048 ELSE c.data_scale END AS data_scale,
+       CASE WHEN c.data_type = 'JSONB' THEN 'JSON'
+            WHEN c.data_type = 'XML' THEN 'XMLTYPE'
+            WHEN c.data_type = 'NUMBER' AND c.data_scale IS NULL AND EXISTS (
+                SELECT FROM pg_attribute a JOIN pg_class r ON r.oid = a.attrelid
+                WHERE a.atttypid = 'boolean'::regtype AND a.attname IN (c.column_name, lower(c.column_name))
+                  AND r.relname IN (c.table_name, lower(c.table_name))
+                  AND r.relnamespace = to_regnamespace(quote_ident(lower(c.owner)))) THEN 'BOOLEAN'
+            ELSE c.data_type END AS data_type
+FROM sys.all_tab_cols c;

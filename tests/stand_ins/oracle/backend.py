@@ -40,6 +40,9 @@ class Backend(PostgresBackend):
             return self._system_change_number()
         if flashback.ENABLE.fullmatch(sql):
             return self._enable_flashback(binds[0].value)
+        if flashback.DISABLE.fullmatch(sql):
+            self.rollback()
+            return Result()
         if granted := flashback.GRANT.fullmatch(sql):
             flashback.grantees.add(granted[1].upper())
             return Result()

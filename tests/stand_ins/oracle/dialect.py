@@ -10,7 +10,7 @@ PLAIN_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
 KEYWORDS = {"ARRAY", "BINARY", "BOTH", "CASE", "END", "FULL", "LEFT", "LIMIT", "OFFSET", "ONLY", "RIGHT", "WINDOW"}
 
 REWRITES = [
-    (r"\b(all_tables|all_tab_cols)\b", r"oracle.mended_\1"),
+    (r"\b(all_objects|all_tables|all_tab_cols)\b", r"oracle.mended_\1"),
     (r"\bTO_CHAR\(((?:[^(),]|\((?:[^()]|\([^()]*\))*\))+),\s*'TM9'\)", r"oracle.shortest_text(\1)"),
     (r"\bXMLSERIALIZE\(CONTENT (\S+) AS CLOB\)", r"TO_CLOB(oracle.xml_text(\1))"),
     (r"\bSAMPLE BLOCK \(", "TABLESAMPLE SYSTEM ("),

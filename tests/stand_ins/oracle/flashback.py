@@ -8,6 +8,7 @@ from seerdb.server.backend import BackendError
 
 GET_NUMBER = re.compile(r"\s*SELECT\s+DBMS_FLASHBACK\.GET_SYSTEM_CHANGE_NUMBER\s+FROM\s+dual\s*", re.IGNORECASE)
 ENABLE = re.compile(r"\s*BEGIN\s+DBMS_FLASHBACK\.ENABLE_AT_SYSTEM_CHANGE_NUMBER\(:\w+\);\s*END;\s*", re.IGNORECASE)
+DISABLE = re.compile(r"\s*BEGIN\s+DBMS_FLASHBACK\.DISABLE;\s*END;\s*", re.IGNORECASE)
 GRANT = re.compile(r"\s*GRANT\s+EXECUTE\s+ON\s+(?:SYS\.)?DBMS_FLASHBACK\s+TO\s+(\w+)\s*", re.IGNORECASE)
 
 grantees = set()

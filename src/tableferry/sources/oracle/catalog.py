@@ -1,0 +1,87 @@
+"""Names, columns and keys from the data dictionary."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tableferry.errors import SourceError
+from tableferry.schema import Column, Table
+from tableferry.sources.base import Entry
+from tableferry.sources.oracle.columns import Stored, from_catalog
+from tableferry.sources.oracle.snapshot import Session
+
+_LONGEST_IN_LIST = 1000
+
+# ALL_TABLES also lists the storage of nested tables, text indexes and overflow segments, and the recycle bin.
+_ENTRIES = """
+SELECT t.table_name, t.temporary FROM all_tables t
+WHERE t.owner = :owner AND t.nested = 'NO' AND t.secondary = 'N' AND t.dropped = 'NO' AND NVL(t.iot_type, 'IOT') = 'IOT'
+UNION ALL SELECT v.view_name, 'Y' FROM all_views v WHERE v.owner = :owner"""
+# Unlike ALL_TAB_COLUMNS in some releases, this has the invisible columns. They have no number, and sort last.
+_COLUMNS = """
+SELECT t.table_name, t.column_name, t.nullable,
+       t.data_type, t.data_precision, t.data_scale, t.char_length, t.data_length
+FROM all_tab_cols t WHERE t.owner = :owner AND t.user_generated = 'YES' {only}
+ORDER BY t.table_name, t.column_id NULLS LAST, t.column_name"""
+# A key that is disabled, or was enabled without a check, may hold duplicates.
+_KEYS = """
+SELECT t.table_name, c.column_name FROM all_constraints t
+JOIN all_cons_columns c ON c.owner = t.owner AND c.constraint_name = t.constraint_name AND c.table_name = t.table_name
+WHERE t.owner = :owner AND t.constraint_type = 'P' AND t.validated = 'VALIDATED' {only} ORDER BY c.position"""
+_STORAGE = """
+SELECT t.table_name, t.num_rows, t.iot_type,
+       CASE WHEN o.last_ddl_time > SYSDATE - 1 / 1440 THEN 1 ELSE 0 END
+FROM all_tables t JOIN all_objects o ON o.owner = t.owner AND o.object_name = t.table_name AND o.object_type = 'TABLE'
+WHERE t.owner = :owner {only}"""
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A table's `detail`. A view or a query has none."""
+
+    has_row_addresses: bool
+    just_altered: bool
+
+
+def entries(session: Session, owner: str) -> list[Entry]:
+    rows = session.run(_ENTRIES, {"owner": owner})
+    return [Entry(name, owner, derived=derived == "Y") for name, derived in sorted(rows)]
+
+
+def find_owner(session: Session, typed: str) -> str | None:
+    rows = session.run("SELECT username FROM all_users WHERE UPPER(username) = UPPER(:typed)", {"typed": typed})
+    owners = [owner for (owner,) in rows]
+    return next((owner for owner in (typed, typed.upper(), *owners) if owner in owners), None)
+
+
+def tables(session: Session, owner: str, names: Sequence[str]) -> dict[str, Table]:
+    binds = {f"n{index}": name for index, name in enumerate(names)} if len(names) <= _LONGEST_IN_LIST else {}
+    only = f"AND t.table_name IN ({', '.join(f':{bind}' for bind in binds)})" if binds else ""
+
+    def by_table(query: str) -> dict[str, list[Any]]:
+        grouped = defaultdict(list)
+        for name, *rest in session.run(query.format(only=only), {"owner": owner, **binds}):
+            grouped[name].append(rest)
+        return grouped
+
+    columns, keys, storage = by_table(_COLUMNS), by_table(_KEYS), by_table(_STORAGE)
+    described = {}
+    for name in names:
+        if name not in columns:
+            raise SourceError(f"{owner}.{name} has no columns that this user can see. Grant SELECT or READ on it.")
+        rows, detail = None, None
+        for counted, organisation, just_altered in storage.get(name, []):
+            rows, detail = _whole(counted), Storage(organisation is None, bool(just_altered))
+        key = tuple(column for (column,) in keys.get(name, []))
+        described[name] = Table(name, tuple(_column(*row) for row in columns[name]), owner, key, rows, detail=detail)
+    return described
+
+
+def _column(name: str, nullable: str, data_type: str, precision: Any, scale: Any, characters: Any, size: Any) -> Column:
+    found = Stored(data_type, _whole(precision), _whole(scale), _whole(characters), int(size or 0))
+    return from_catalog(name, found, nullable == "Y")
+
+
+def _whole(number: Any) -> int | None:
+    return None if number is None else int(number)
