@@ -13,7 +13,8 @@ JOINED_SIZE = 3  # if not 0, the next payload was joined from several packets an
 UNFIT_COLUMN = 4
 UNFIT_START = 5  # address of the value that its column cannot hold
 UNFIT_END = 6
-INPUT_WORDS = 7
+SKIPPING = 7  # if not 0, rows are passed over
+INPUT_WORDS = 8
 
 # Kinds: how a value is written in a binary result row. Those from DECIMAL on start with their length.
 INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT, DOUBLE = range(10)

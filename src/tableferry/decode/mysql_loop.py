@@ -37,7 +37,8 @@ _MOST_DAYS_IN_A_TIME = 34  # 838:59:59
 def decode_rows(batch: int, source: int) -> int:
     """Decode whole packets until something needs the caller, and leave POSITION at the first one not decoded."""
     end = get(source, my.END)
-    while has_room(batch):
+    skipping = get(source, my.SKIPPING)
+    while skipping or has_room(batch):
         start = get(source, my.POSITION) + my.HEADER_SIZE
         if start > end:
             return my.NEEDS_INPUT
@@ -56,10 +57,11 @@ def decode_rows(batch: int, source: int) -> int:
             return my.NOT_A_ROW
         if sequence != get(source, my.SEQUENCE):
             return my.MALFORMED
-        status = decode_row(batch, source, start, start + size)
-        if status != _ROW_DONE:
-            return status
-        end_row(batch)
+        if not skipping:
+            status = decode_row(batch, source, start, start + size)
+            if status != _ROW_DONE:
+                return status
+            end_row(batch)
         put(source, my.POSITION, start + size)
         put(source, my.SEQUENCE, (sequence + 1) & 0xFF)
         put(source, my.JOINED_SIZE, 0)

@@ -68,6 +68,16 @@ class RowDecoder:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Ends without an exception only after the server has said that the result is complete."""
+        yield from self._full_batches()
+        if self._builder.rows:
+            yield self._builder.take()
+
+    def skip_rest(self) -> None:
+        """Read to the end of a result whose rows are no longer wanted."""
+        self._words[my.SKIPPING] = 1
+        next(self._full_batches(), None)
+
+    def _full_batches(self) -> Iterator[pa.RecordBatch]:
         while (status := LOOP(self._builder.address, self._words.address)) != my.NOT_A_ROW:
             if status == my.NEEDS_INPUT:
                 self._receive_packet()
@@ -82,8 +92,6 @@ class RowDecoder:
             else:
                 raise BrokenResult("the server sent a malformed row")
         self._check_last_packet()
-        if self._builder.rows:
-            yield self._builder.take()
 
     @property
     def _unread(self) -> int:

@@ -1,0 +1,168 @@
+"""What the server says of its tables, and of a query's result."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pymysql.constants import FIELD_TYPE, FLAG
+
+from tableferry.errors import SourceError, UsageError
+from tableferry.schema import Column, Table
+from tableferry.sources.base import Entry
+from tableferry.sources.mysql.session import Session, text_literal, to_text
+from tableferry.sources.mysql.types import Declared, make_column, notes_on
+
+_STORED = ("BASE TABLE", "SYSTEM VERSIONED")
+_ENGINES_WITH_SNAPSHOTS = ("InnoDB", "ROCKSDB")
+_COLUMN_FACTS = (
+    "ORDINAL_POSITION",
+    "COLUMN_NAME",
+    "DATA_TYPE",
+    "COLUMN_TYPE",
+    "IS_NULLABLE",
+    "COALESCE(NUMERIC_PRECISION, CHARACTER_MAXIMUM_LENGTH)",
+    "NUMERIC_SCALE",
+    "CHARACTER_SET_NAME",
+)
+# Any other type in a result is text or bytes, by its character set.
+_RESULT_TYPES = {
+    FIELD_TYPE.TINY: "tinyint",
+    FIELD_TYPE.SHORT: "smallint",
+    FIELD_TYPE.INT24: "mediumint",
+    FIELD_TYPE.LONG: "int",
+    FIELD_TYPE.LONGLONG: "bigint",
+    FIELD_TYPE.YEAR: "year",
+    FIELD_TYPE.BIT: "bit",
+    FIELD_TYPE.DECIMAL: "decimal",
+    FIELD_TYPE.NEWDECIMAL: "decimal",
+    FIELD_TYPE.FLOAT: "float",
+    FIELD_TYPE.DOUBLE: "double",
+    FIELD_TYPE.DATE: "date",
+    FIELD_TYPE.NEWDATE: "date",
+    FIELD_TYPE.DATETIME: "datetime",
+    FIELD_TYPE.TIMESTAMP: "timestamp",
+    FIELD_TYPE.TIME: "time",
+    FIELD_TYPE.JSON: "json",
+    FIELD_TYPE.GEOMETRY: "geometry",
+    FIELD_TYPE.NULL: "text",
+}
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A table's `detail`."""
+
+    integer_key: str | None  # the first column of the primary key, if ranges of it can be read apart
+
+
+def list_entries(session: Session, schema: str | None) -> list[Entry]:
+    if schema is None and session.database is None:
+        raise UsageError("The source names no database. Write mysql://user@host/DATABASE, or -t DATABASE.TABLE.")
+    name = schema or session.database
+    if name != session.database:
+        known = [found for (found,) in session.texts(["SCHEMA_NAME"], "FROM information_schema.SCHEMATA")]
+        name = name if name in known else next((found for found in known if found.lower() == name.lower()), None)
+        if name is None:
+            return []
+    rest = f"FROM information_schema.TABLES WHERE TABLE_SCHEMA = {text_literal(name)}"
+    rows = sorted(session.texts(["TABLE_NAME", "TABLE_TYPE"], rest))
+    return [Entry(table, name, derived=kind not in _STORED) for table, kind in rows]
+
+
+def describe_tables(session: Session, entries: Sequence[Entry]) -> list[Table]:
+    """Four statements for each database, however many tables. The catalog is too slow at joins to use fewer."""
+    tables: dict[tuple[str, str], Table] = {}
+    wanted = [(entry.schema or session.database, entry.name) for entry in entries]
+    for schema in dict.fromkeys(schema for schema, _ in wanted):
+        described = _describe_in(session, schema, [name for owner, name in wanted if owner == schema])
+        tables |= {(schema, table.name): table for table in described}
+    for schema, name in wanted:
+        if (schema, name) not in tables:
+            raise SourceError(
+                f"The source shows no columns of {name!r}: it has gone, the user may not read it, or it is a view on "
+                "something that has gone. Mend it, or leave it out with --exclude."
+            )
+    return [tables[key] for key in wanted]
+
+
+def _describe_in(session: Session, schema: str, names: list[str]) -> list[Table]:
+    def by_table(view: str, facts: Sequence[str], owner: str = "TABLE_SCHEMA", also: str = "TRUE") -> Any:
+        listed = ", ".join(map(text_literal, names))
+        rest = f"FROM information_schema.{view} WHERE {owner} = {text_literal(schema)} AND TABLE_NAME IN ({listed})"
+        found = defaultdict(list)
+        for table, *row in session.texts(["TABLE_NAME", *facts], f"{rest} AND {also}"):
+            found[table].append(row)
+        return found
+
+    storage = by_table("TABLES", ["ENGINE", "TABLE_ROWS"])
+    column_rows = by_table("COLUMNS", _COLUMN_FACTS)
+    keys = by_table("STATISTICS", ["SEQ_IN_INDEX", "COLUMN_NAME"], also="INDEX_NAME = 'PRIMARY'")
+    # MariaDB's JSON is text with a check.
+    checks = by_table("CHECK_CONSTRAINTS", ["CHECK_CLAUSE"], "CONSTRAINT_SCHEMA") if session.is_mariadb else {}
+
+    tables = []
+    for name in storage.keys() & column_rows.keys():
+        engine, rows = storage[name][0]
+        clauses = {clause for (clause,) in checks.get(name, [])}
+        columns = tuple(_catalog_column(row, clauses) for row in _in_order(column_rows[name]))
+        by_name = {column.name: column for column in columns}
+        key = tuple(part for (part,) in _in_order(keys[name]))
+        key = key if all(part in by_name for part in key) else ()
+        notes = notes_on(columns)
+        if engine is not None and engine not in _ENGINES_WITH_SNAPSHOTS:
+            notes += (
+                f"The {engine} engine has no snapshots: this table is read as it is when its turn comes, "
+                "and its writers may have to wait for the read.",
+            )
+        leading = by_name[key[0]].detail if key and engine == "InnoDB" else None
+        detail = Storage(key[0] if isinstance(leading, Declared) and leading.name.endswith("int") else None)
+        tables.append(Table(name, columns, schema, key, rows and int(rows), notes=notes, detail=detail))
+    return tables
+
+
+def _in_order(rows: list[list[Any]]) -> list[list[Any]]:
+    return [row[1:] for row in sorted(rows, key=lambda row: int(row[0]))]
+
+
+def _catalog_column(row: Sequence[Any], checks: set[str]) -> Column:
+    name, data_type, spelling, nullable, size, scale, charset = row
+    declared = Declared(data_type.lower(), " unsigned" in spelling, size and int(size), int(scale or 0), charset)
+    json_checks = {f"json_valid({mark}{name.replace(mark, mark * 2)}{mark})" for mark in '`"'} | {f"json_valid({name})"}
+    if charset not in (None, "binary") and checks & json_checks:
+        declared, spelling = replace(declared, name="json"), "json"
+    return make_column(name, declared, spelling, nullable == "YES")
+
+
+def describe_result(session: Session, relation: str, quote: Callable[[str], str]) -> tuple[Column, ...]:
+    """The columns of a query, without its rows."""
+    empty = f"SELECT * FROM {relation} LIMIT 0"
+    with session.result(empty, "Cannot run the query") as (cursor, _):
+        description = cursor.description
+        names = [to_text(column[0]) for column in description]
+        if session.is_pymysql:
+            facts = [(field.flags, field.length, field.scale) for field in cursor._result.fields]
+        else:
+            # Other drivers disagree on sizes, so their decimals are sized from the data.
+            flags = getattr(cursor, "description_flags", None) or [column[7] for column in description]
+            facts = [(flag, None, 0) for flag in flags]
+    rest = f"FROM (SELECT 1) tableferry_row LEFT JOIN ({empty}) tableferry_empty ON TRUE"
+    (charsets,) = session.texts([f"CHARSET(tableferry_empty.{quote(name)})" for name in names], rest)
+    columns = []
+    for name, column, (flags, size, scale), charset in zip(names, description, facts, charsets, strict=True):
+        type_name = _RESULT_TYPES.get(column[1], "blob" if charset == "binary" else "text")
+        unsigned = bool(flags & FLAG.UNSIGNED)
+        spelling = type_name + " unsigned" * (unsigned and type_name.endswith("int"))
+        if type_name == "decimal" and size:
+            size -= (scale > 0) + (not unsigned)  # the point and the sign
+            spelling = f"decimal({size},{scale})"
+        declared = Declared(type_name, unsigned, size, scale, charset if column[1] != FIELD_TYPE.NULL else None)
+        columns.append(make_column(name, declared, spelling, nullable=True))
+    return tuple(columns)
+
+
+def estimate_rows(session: Session, statement: str) -> list[int]:
+    """The optimiser's guess for each line of a statement's plan."""
+    with session.result(f"EXPLAIN FORMAT=TRADITIONAL {statement}", "Cannot read the source") as (cursor, rows):
+        index = [to_text(column[0]) for column in cursor.description].index("rows")
+        return [int(row[index] or 0) for row in rows]

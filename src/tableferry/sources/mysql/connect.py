@@ -1,0 +1,106 @@
+"""Open a PyMySQL connection from a URL, under the TLS rule."""
+
+import ssl
+from dataclasses import replace
+from typing import Any
+
+import pymysql
+from pymysql.constants import CR
+
+from tableferry.endpoint import CONNECT_TIMEOUT_SECONDS, TLS_ADVICE, Endpoint, Tls
+from tableferry.errors import SourceError, UsageError, suggest
+from tableferry.sources.mysql.failures import error_code, source_error
+
+# How long the server may be silent. A query may well work for many minutes before its first row.
+READ_TIMEOUT_SECONDS = 3600
+
+_TIMEOUTS = ("connect_timeout", "read_timeout", "write_timeout")
+_FOR_THE_DRIVER = (
+    "bind_address",
+    "init_command",
+    "program_name",
+    "read_default_file",
+    "read_default_group",
+    "sql_mode",
+    "unix_socket",
+)
+_CERTIFICATES = ("ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password")
+# Common in SQLAlchemy URLs, and without effect here: text is always read as utf8mb4, and nothing is written.
+_IGNORED = ("autocommit", "binary_prefix", "charset", "collation", "local_infile", "max_allowed_packet", "use_unicode")
+_PARAMETERS = ("tls", "tls_ca", *_TIMEOUTS, *_FOR_THE_DRIVER, *_CERTIFICATES, *_IGNORED)
+
+
+def connect(endpoint: Endpoint) -> Any:
+    given = endpoint.parameters
+    for name in given:
+        if name not in _PARAMETERS:
+            advice = f" {TLS_ADVICE}" if name.lower().startswith("ssl") else suggest(name, _PARAMETERS)
+            raise UsageError(f"A MySQL URL has no parameter {name!r}.{advice}")
+    connect_timeout = _seconds(endpoint, "connect_timeout", CONNECT_TIMEOUT_SECONDS)
+    read_timeout = _seconds(endpoint, "read_timeout", READ_TIMEOUT_SECONDS)
+    arguments: dict[str, Any] = {
+        "host": endpoint.host,
+        "port": endpoint.port or 0,
+        "user": endpoint.user,
+        "password": (endpoint.password or "").encode(),  # the driver would encode it as Latin-1
+        "database": endpoint.database or None,
+        "charset": "utf8mb4",
+        "autocommit": None,
+        "program_name": "tableferry",
+        "connect_timeout": connect_timeout,
+        "read_timeout": connect_timeout,  # while logging in
+        "write_timeout": _seconds(endpoint, "write_timeout", read_timeout),
+        **{name: given[name] for name in _FOR_THE_DRIVER if name in given},
+    }
+    try:
+        # An option file may name the host, so ask the driver where it would go.
+        planned = pymysql.connect(**arguments, ssl_disabled=True, defer_connect=True)
+        authority = {"tls_ca": given["ssl_ca"]} if "ssl_ca" in given else {}
+        tls = replace(endpoint, parameters={**authority, **given}).tls("/" if planned.unix_socket else planned.host)
+        security: dict[str, Any] = {"ssl_disabled": True} if tls.mode == "off" else {"ssl": _context(tls, endpoint)}
+        connection: Any = pymysql.connect(**arguments, **security)
+    except UsageError:
+        raise
+    except Exception as error:  # a peer that is not MySQL makes the driver raise almost anything
+        cause = getattr(error, "original_exception", None)
+        if isinstance(cause, ssl.SSLError) or error_code(error) == CR.CR_SSL_CONNECTION_ERROR:
+            reason = getattr(cause, "verify_message", None) or cause or "the server does not offer it"
+            raise SourceError(f"Cannot use TLS with {endpoint}: {str(reason).rstrip('.')}. {TLS_ADVICE}") from None
+        raise source_error(f"Cannot connect to {endpoint}", error) from None
+    connection._read_timeout = read_timeout
+    return connection
+
+
+def address(connection: Any) -> str:
+    """The host and port that a connection of any driver was opened to."""
+    if hasattr(connection, "get_host_info") and not isinstance(connection, pymysql.Connection):
+        return f"{connection.get_host_info().split()[0].lower()}:{connection.port}"
+    host = next(filter(None, (getattr(connection, n, None) for n in ("host", "server_host", "server_name"))), "")
+    port = getattr(connection, "port", None) or getattr(connection, "server_port", "")
+    return str(getattr(connection, "unix_socket", None) or f"{host.lower()}:{port}")
+
+
+def _seconds(endpoint: Endpoint, name: str, default: int) -> int:
+    given = endpoint.parameters.get(name, str(default))
+    if not (given.isascii() and given.isdigit() and len(given) < 8 and int(given) > 0):
+        raise UsageError(f"{name}={given!r} is not a number of seconds. Write {name}={default}.")
+    return int(given)
+
+
+def _context(tls: Tls, endpoint: Endpoint) -> ssl.SSLContext:
+    given = endpoint.parameters
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if tls.mode == "require":
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        elif tls.ca is None:
+            context.load_default_certs()
+        else:
+            context.load_verify_locations(tls.ca)
+        if "ssl_cert" in given:
+            # With no password at all, OpenSSL would prompt for one.
+            context.load_cert_chain(given["ssl_cert"], given.get("ssl_key"), given.get("ssl_key_password", ""))
+    except OSError as error:
+        raise UsageError(f"Cannot load tls_ca, ssl_cert or ssl_key: {error}. Each must name a PEM file.") from None
+    return context

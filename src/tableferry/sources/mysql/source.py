@@ -1,0 +1,186 @@
+"""One snapshot of a MySQL or MariaDB database."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from tableferry.endpoint import Endpoint
+from tableferry.errors import SourceError, TableferryError
+from tableferry.pool import Pool
+from tableferry.schema import TEXT, TIMESTAMPS, Column, Kind, Table
+from tableferry.sources.base import Entry, Selection, Since, SourceOptions
+from tableferry.sources.mysql import catalog, chunks, types
+from tableferry.sources.mysql.connect import address, connect
+from tableferry.sources.mysql.failures import source_error
+from tableferry.sources.mysql.session import Session
+from tableferry.sources.mysql.snapshot import share_snapshot
+from tableferry.sources.sql import SqlSource
+
+if TYPE_CHECKING:
+    from tableferry.sources.base import Batches
+
+
+class MySQLSource(SqlSource):
+    name_quote = "`"
+
+    def __init__(self, endpoint: Endpoint, options: SourceOptions) -> None:
+        self._endpoint = endpoint
+        first = self._open_session()
+        try:
+            can_share = first.begin() and endpoint.borrowed is None
+            sessions = share_snapshot(first, self._open_session, options.workers if can_share else 1)
+        except BaseException:
+            first.close()
+            raise
+        self._pool = Pool(_no_more_sessions, Session.close, len(sessions))
+        for session in sessions:
+            self._pool.add(session)
+        self.identity = f"mysql://{address(first.connection)}/{first.database or ''}"
+        self._values_described = 0
+        self._zero_dates: defaultdict[tuple[str | None, str], Counter[str]] = defaultdict(Counter)
+        self._lock = threading.Lock()
+
+    def catalog(self, schema: str | None = None) -> list[Entry]:
+        with self._pool.connection() as session:
+            return catalog.list_entries(session, schema)
+
+    def describe(self, entries: Sequence[Entry]) -> list[Table]:
+        with self._pool.connection() as session:
+            tables = catalog.describe_tables(session, entries)
+        self._values_described += sum((table.estimated_rows or 0) * len(table.columns) for table in tables)
+        return tables
+
+    def describe_query(self, query: str, name: str) -> Table:
+        table = Table(name, (), query=query)
+        with self._pool.connection() as session:
+            columns = catalog.describe_result(session, self.relation(table), self.quote)
+        return replace(table, columns=columns, notes=types.notes_on(columns))
+
+    def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:
+        columns, digits = [], {}
+        for column in selection.table.columns:
+            declared = types.declared_type(column)
+            if column.name in as_text and declared.can_hold_false_dates:
+                column = replace(column, type=TEXT)
+            elif column.name not in as_text and declared.is_unsized:
+                digits[column.name] = types.digits_expressions(self.quote(column.name))
+            columns.append(column)
+        return self.size_decimals(replace(selection, table=replace(selection.table, columns=tuple(columns))), digits)
+
+    def parallelism(self) -> int:
+        return self._pool.limit
+
+    def split(self, selection: Selection, count: int) -> list[str]:
+        table = selection.table
+        if count < 2 or not isinstance(table.detail, catalog.Storage) or table.detail.integer_key is None:
+            return []
+        key, relation = self.quote(table.detail.integer_key), self.relation(table)
+        with self._pool.connection() as session:
+
+            def estimate(ranges: Sequence[chunks.Range]) -> list[int]:
+                probe = f"SELECT 1 FROM {relation} FORCE INDEX (PRIMARY) WHERE {key} BETWEEN"
+                probes = " UNION ALL ".join(f"{probe} {low} AND {high - 1}" for low, high in ranges)
+                return catalog.estimate_rows(session, probes)[: len(ranges)]
+
+            ((least, most),) = session.texts([f"MIN({key})", f"MAX({key})"], f"FROM {relation}")
+            if least == most:
+                return []
+            bounds = chunks.find_bounds((int(least), int(most) + 1), table.estimated_rows or 0, count, estimate)
+        return self.ranges(key, bounds)
+
+    def read(self, selection: Selection) -> Batches:
+        from tableferry.sources.mysql import plain, tuned
+
+        table = selection.table
+        what = f"Cannot read {table.name!r}"
+        zero_dates: Counter[str] = Counter()
+        with self._pool.connection() as session:
+            self._refuse_lost_characters(session, selection, what)
+            is_read = self._loop_pays_off(session, selection) and (
+                yield from tuned.read(session, self.select(selection), what, table.columns, zero_dates)
+            )
+            if not is_read:
+                texts = [f"{plain.printed(c, self.expression(c))} AS c{n}" for n, c in enumerate(table.columns)]
+                yield from plain.read(session, self.select(selection, texts), what, table.columns, zero_dates)
+        with self._lock:
+            self._zero_dates[table.schema, table.name].update(zero_dates)
+
+    def remarks(self, table: Table) -> list[str]:
+        with self._lock:
+            counts = self._zero_dates.pop((table.schema, table.name), Counter())
+        return [
+            f"Column {name!r} has {count:,} zero date{'s' * (count != 1)} (0000-00-00), copied as NULL."
+            for name, count in sorted(counts.items())
+        ]
+
+    def cancel(self) -> None:
+        for session in self._pool.busy:
+            session.cancel()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def rows(self, statement: str) -> list[Sequence[Any]]:
+        with self._pool.connection() as session:
+            return session.rows(statement)
+
+    def literal(self, value: object) -> str:
+        if isinstance(value, datetime) and value.tzinfo is not None:
+            value = value.astimezone(UTC).replace(tzinfo=None)  # the session's zone
+        return super().literal(value)
+
+    def expression(self, column: Column) -> str:
+        return types.value_expression(column, self.quote(column.name))
+
+    def since_condition(self, table: Table, since: Since) -> str:
+        condition = super().since_condition(table, since)
+        is_date = any(c.name == since.column and c.type.kind in {Kind.DATE, *TIMESTAMPS} for c in table.columns)
+        # A zero date arrives as NULL, so it is selected as one.
+        return f"{condition} OR {self.quote(since.column)} = 0" if since.nulls and is_date else condition
+
+    def _open_session(self) -> Session:
+        if self._endpoint.borrowed is not None:
+            return Session(self._endpoint.borrowed, borrowed=True)
+        try:
+            connection = self._endpoint.opener() if self._endpoint.opener else connect(self._endpoint)
+        except TableferryError:
+            raise
+        except Exception as error:
+            raise source_error("Cannot connect to the source", error) from None
+        return Session(connection, borrowed=False)
+
+    def _loop_pays_off(self, session: Session, selection: Selection) -> bool:
+        from tableferry.decode.mysql_rows import LOOP
+
+        table = selection.table
+        if not session.is_pymysql:
+            return False
+        # Loading the loop is paid once, so all the run's tables count.
+        if LOOP.pays_off(max(self._values_described, (table.estimated_rows or 0) * len(table.columns))):
+            return True
+        if table.estimated_rows is not None:
+            return False
+        try:
+            rows = math.prod(filter(None, catalog.estimate_rows(session, self.select(selection))))
+        except SourceError:  # a view's plan is shown only to those who may read its tables
+            return True
+        return LOOP.pays_off(rows * len(table.columns))
+
+    def _refuse_lost_characters(self, session: Session, selection: Selection, what: str) -> None:
+        columns = [column for column in selection.table.columns if types.declared_type(column).may_lose_characters]
+        if columns:
+            examples = [types.unconvertible_example(self.quote(column.name)) for column in columns]
+            (values,) = session.rows(self.select(selection, examples), what)
+            for column, value in zip(columns, values, strict=True):
+                if value is not None:
+                    raise types.misfit(column, bytes(value))
+
+
+def _no_more_sessions() -> Session:
+    raise SourceError("The source is closed.")

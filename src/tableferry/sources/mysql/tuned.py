@@ -1,0 +1,148 @@
+"""The tuned reader: run a prepared statement on PyMySQL's socket, and give its bytes to the compiled loop.
+
+Prepared statements answer in binary, which costs the server a tenth less than text and keeps every bit of a float.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pymysql
+from pymysql.constants import COMMAND, CR, FIELD_TYPE, FLAG
+from pymysql.protocol import FieldDescriptorPacket
+
+from tableferry.decode import mysql_layout as my
+from tableferry.decode.batch import InvalidText
+from tableferry.decode.mysql_rows import INPUT_BYTES, LOOP, BrokenResult, RowDecoder, ServerError, UnfitValue
+from tableferry.errors import SourceError
+from tableferry.schema import INTEGERS, TEXTS, TIMESTAMPS, Column, Kind, Type, arrow_schema
+from tableferry.sources.mysql.failures import ends_snapshot
+from tableferry.sources.mysql.session import Session
+from tableferry.sources.mysql.types import UINT64, misfit
+
+_VECTOR = 242
+# Signed, unsigned.
+_INTEGER_KINDS = {
+    FIELD_TYPE.TINY: (my.INT8, my.UINT8),
+    FIELD_TYPE.SHORT: (my.INT16, my.UINT16),
+    FIELD_TYPE.YEAR: (my.UINT16, my.UINT16),
+    FIELD_TYPE.INT24: (my.INT32, my.UINT32),
+    FIELD_TYPE.LONG: (my.INT32, my.UINT32),
+    FIELD_TYPE.LONGLONG: (my.INT64, my.UINT64),
+}
+_STRINGS = (FIELD_TYPE.VARCHAR, _VECTOR, FIELD_TYPE.JSON, *range(FIELD_TYPE.ENUM, FIELD_TYPE.GEOMETRY + 1))
+# The loop's kind for each type in a result, and the logical kinds that it can fill.
+_OTHER_KINDS: dict[int, tuple[int, frozenset[Kind] | set[Kind]]] = {
+    FIELD_TYPE.FLOAT: (my.FLOAT, {Kind.FLOAT32}),
+    FIELD_TYPE.DOUBLE: (my.DOUBLE, {Kind.FLOAT64}),
+    FIELD_TYPE.NEWDECIMAL: (my.DECIMAL, {Kind.DECIMAL}),
+    FIELD_TYPE.DATE: (my.DATE, {Kind.DATE}),
+    FIELD_TYPE.DATETIME: (my.DATETIME, TIMESTAMPS),
+    FIELD_TYPE.TIMESTAMP: (my.DATETIME, TIMESTAMPS),
+    FIELD_TYPE.TIME: (my.TIME, {Kind.DURATION}),
+    **dict.fromkeys((*_STRINGS, FIELD_TYPE.NULL), (my.BYTES, TEXTS | {Kind.BINARY})),
+}
+
+
+def read(
+    session: Session, statement: str, what: str, columns: Sequence[Column], zero_dates: Counter[str]
+) -> Generator[pa.RecordBatch, None, bool]:
+    """Gives False, before any row, if the server will not prepare the statement or answers in other types."""
+    LOOP.load()
+    connection = session.connection
+    with session.translating(what):
+        prepared = _prepare(connection, statement)
+    if prepared is None:
+        return False
+    handle, fields = prepared
+    decoder = None
+
+    def leave() -> None:
+        if decoder is not None:
+            with suppress(ServerError):  # which ends the result too
+                decoder.skip_rest()
+        connection._execute_command(COMMAND.COM_STMT_CLOSE, handle)
+
+    with session.reading(leave):
+        if _kinds(fields, columns) is None:
+            return False
+        with session.translating(what):
+            connection._execute_command(COMMAND.COM_STMT_EXECUTE, handle + struct.pack("<BI", 0, 1))
+            fields = _read_fields(connection, connection._read_packet().read_length_encoded_integer())
+            # The types are sent again, and may differ. With none to go by, the rows are only passed over.
+            kinds = _kinds(fields, columns)
+            decoder = RowDecoder(
+                _receiver(session), connection._next_seq_id, arrow_schema(columns), kinds or [my.BYTES] * len(columns)
+            )
+        if kinds is None:
+            raise SourceError(f"{what}: its columns changed as the read began. Run again.", transient=True)
+        yield from _batches(session, decoder, what, columns)
+        zero_dates.update({column.name: n for column, n in zip(columns, decoder.zero_dates, strict=True) if n})
+    return True
+
+
+def _batches(session: Session, decoder: RowDecoder, what: str, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+    with session.translating(what):
+        try:
+            yield from decoder.batches()
+        except (UnfitValue, InvalidText) as error:
+            raise misfit(columns[error.column], error.value) from None
+        except ServerError as error:
+            pymysql.err.raise_mysql_exception(error.packet)
+        except (BrokenResult, OSError) as error:
+            raise pymysql.OperationalError(CR.CR_SERVER_LOST, f"Lost the connection: {error}") from None
+
+
+def _prepare(connection: Any, statement: str) -> tuple[bytes, list[Any]] | None:
+    connection._execute_command(COMMAND.COM_STMT_PREPARE, statement.encode())
+    try:
+        handle, column_count, parameter_count = connection._read_packet().read_struct("<x4sHH")
+    except pymysql.MySQLError as error:
+        if ends_snapshot(error):
+            raise
+        return None  # a limit on prepared statements, say; a fault in the statement will be met again
+    _read_fields(connection, parameter_count)
+    fields = _read_fields(connection, column_count)
+    return handle, [] if parameter_count else fields
+
+
+def _read_fields(connection: Any, count: int) -> list[Any]:
+    fields = [connection._read_packet(FieldDescriptorPacket) for _ in range(count)]
+    if count and not connection._read_packet().is_eof_packet():
+        raise pymysql.OperationalError(CR.CR_MALFORMED_PACKET, "The server sent a malformed list of columns")
+    return fields
+
+
+def _kinds(fields: Sequence[Any], columns: Sequence[Column]) -> list[int] | None:
+    found = [_kind(field, column.type) for field, column in zip(fields, columns, strict=False)]
+    kinds = [kind for kind in found if kind is not None]
+    return kinds if len(kinds) == len(fields) == len(columns) else None
+
+
+def _kind(field: Any, wanted: Type) -> int | None:
+    if field.type_code in _INTEGER_KINDS:
+        fits = wanted.kind in INTEGERS or wanted.kind is Kind.BOOLEAN or wanted == UINT64
+        return _INTEGER_KINDS[field.type_code][bool(field.flags & FLAG.UNSIGNED)] if fits else None
+    kind, fills = _OTHER_KINDS.get(field.type_code, (None, ()))
+    return kind if wanted.kind in fills and not wanted.nanoseconds else None
+
+
+def _receiver(session: Session) -> Callable[[memoryview], int]:
+    """Reads the socket directly, after what the driver has read ahead."""
+    stream = session.connection._sock
+    ahead = [session.connection._rfile]
+
+    def read_into(view: memoryview) -> int:
+        session.check_wanted()
+        if not ahead:
+            return int(stream.recv_into(view))
+        data = ahead.pop().read1(INPUT_BYTES)  # far more than the driver's buffer holds
+        view.cast("B")[: len(data)] = data
+        return len(data)
+
+    return read_into
