@@ -1,0 +1,129 @@
+"""One moment across tables and connections, and even chunks."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from tableferry.errors import SourceError
+from tableferry.sources.mysql import snapshot
+from tableferry.sources.mysql.session import Session
+from tests.sources.mysql.support import read, run, select, values
+
+
+@pytest.fixture
+def bank(db):
+    for name in ("checking", "savings"):
+        db.run(f"CREATE TABLE {name} (amount INT)", f"INSERT INTO {name} VALUES (500)")
+    return db
+
+
+def move_one(connection):
+    run(connection, "UPDATE checking SET amount = amount - 1")
+    run(connection, "UPDATE savings SET amount = amount + 1")
+    connection.commit()
+
+
+def balances(source):
+    """Both amounts as each of the source's connections sees them. A suspended read keeps its connection."""
+    selections = [select(source, name) for name in ("checking", "savings")]
+    seen = []
+    for selection in selections:
+        reads = [source.read(selection) for _ in range(source.parallelism())]
+        seen.append({next(batches).column(0)[0].as_py() for batches in reads})
+        for batches in reads:
+            batches.close()
+    return seen
+
+
+def test_a_writer_moving_amounts_is_neither_seen_nor_held_up(bank, use_reader):
+    use_reader("tuned")
+    stop = threading.Event()
+
+    def write():
+        with bank.connect(init_command="SET innodb_lock_wait_timeout = 5, lock_wait_timeout = 5") as connection:
+            while not stop.wait(0.003):
+                move_one(connection)
+
+    moments = set()
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(write)
+        try:
+            for _ in range(25):
+                with bank.source(workers=3) as source:
+                    now = bank.run("SELECT amount FROM savings")
+                    while bank.run("SELECT amount FROM savings") == now and not writer.done():
+                        time.sleep(0.001)
+                    (checking,), (savings,) = balances(source)
+                assert checking + savings == 1000
+                moments.add(savings)
+        finally:
+            stop.set()
+        writer.result()
+    assert len(moments) == 25
+
+
+def test_a_quiet_server_gives_every_worker_the_same_moment(bank):
+    with bank.parallel_source(3) as source, bank.connect() as writer:
+        move_one(writer)
+        assert source.parallelism() == 3
+        assert balances(source) == [{500}, {500}]
+
+
+def report_threads(monkeypatch, count):
+    status = snapshot._status
+    monkeypatch.setattr(snapshot, "_status", lambda session: status(session) | {"threads_running": count})
+
+
+def test_a_commit_between_two_snapshots_leaves_one_connection(bank, monkeypatch):
+    report_threads(monkeypatch, "1")
+    begin = Session.begin
+    with bank.connect() as writer:
+        monkeypatch.setattr(Session, "begin", lambda session: move_one(writer) or begin(session))
+        with bank.source(workers=2) as source:
+            assert source.parallelism() == 1
+
+
+def test_a_thread_that_may_be_committing_leaves_one_connection(bank, monkeypatch):
+    report_threads(monkeypatch, "2")
+    with bank.source(workers=2) as source:
+        assert source.parallelism() == 1
+
+
+def test_a_limit_on_connections_is_no_failure(bank, monkeypatch):
+    report_threads(monkeypatch, "1")
+    with bank.source(bank.user(options="WITH MAX_USER_CONNECTIONS 2"), workers=4) as source:
+        assert source.parallelism() <= 2
+        assert balances(source) == [{500}, {500}]
+
+
+def test_a_table_truncated_after_the_snapshot_is_not_read_as_empty(bank, use_reader):
+    use_reader("tuned")
+    with bank.source() as source:
+        bank.run("TRUNCATE savings")
+        with pytest.raises(SourceError, match="after the snapshot began") as caught:
+            read(source, select(source, "savings"))
+        assert caught.value.transient
+
+
+@pytest.mark.parametrize(
+    ("declared", "key"),
+    [
+        ("INT", "seq"),
+        ("BIGINT", "seq * seq * seq"),
+        ("BIGINT", "IF(seq = 1, -9223372036854775807, IF(seq > 19000, 9000000000000000000 + seq, seq))"),
+        ("BIGINT UNSIGNED", "IF(seq % 2, seq, 18446744073709551615 - seq + 2)"),
+    ],
+)
+def test_chunks_hold_each_row_once_and_are_even_despite_gaps(db, use_reader, declared, key):
+    use_reader("tuned")
+    db.run(f"CREATE TABLE t (id {declared} PRIMARY KEY)", f"INSERT INTO t SELECT {key} FROM seq_1_to_20000 ORDER BY 1")
+    db.run("ANALYZE TABLE t")
+    with db.source() as source:
+        selection = select(source)
+        parts = [values(source, replace(selection, chunk=chunk)) for chunk in source.split(selection, 4)]
+        assert [value for part in parts for value in part] == values(source)
+    assert len(parts) == 4
+    assert max(map(len, parts)) < 1.5 * 5000
