@@ -1,5 +1,6 @@
 """The databases and files that rows are read from. Each module, and its driver, loads on first use."""
 
+from collections.abc import Callable
 from pkgutil import resolve_name
 
 from tableferry.endpoint import Endpoint
@@ -14,9 +15,9 @@ _SOURCES = {
     "s3": "parquet:ParquetSource",
     "sqlite": "sqlite:SQLiteSource",
 }
-_ANY_OTHER = "generic:GenericSource"
+_ANY_OTHER = "generic:open_generic"
 
 
 def open_source(endpoint: Endpoint, options: SourceOptions) -> Source:
-    source: type[Source] = resolve_name(f"{__name__}.{_SOURCES.get(endpoint.kind, _ANY_OTHER)}")
+    source: Callable[[Endpoint, SourceOptions], Source] = resolve_name(f"{__name__}.{_SOURCES.get(endpoint.kind, _ANY_OTHER)}")
     return source(endpoint, options)

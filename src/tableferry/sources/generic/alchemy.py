@@ -1,0 +1,93 @@
+"""A SQLAlchemy connection. Its dialect gives names and types; values come straight from the driver."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy.exc import CompileError, SAWarning
+
+from tableferry.schema import Column, Table
+from tableferry.sources.base import Entry
+from tableferry.sources.generic import columns
+from tableferry.sources.generic.source import NO_SNAPSHOT, GenericSource, failing_as
+
+# Elsewhere REPEATABLE READ is done with locks, which would hold back the source's writers.
+_SNAPSHOT_DIALECTS = ("cockroachdb", "mariadb", "mysql", "postgresql")
+
+
+class AlchemySource(GenericSource):
+    def __init__(self, connection: Any, is_ours: bool) -> None:
+        self._dialect = connection.dialect
+        has_snapshot = is_ours and self._dialect.name in _SNAPSHOT_DIALECTS
+        super().__init__(self._dialect.dbapi, () if has_snapshot else (NO_SNAPSHOT,))
+        url = connection.engine.url
+        self.identity = f"{url.get_backend_name()}://{url.host or ''}:{url.port or ''}/{url.database or ''}"
+        self._is_ours = is_ours
+        with failing_as(f"connect to {self.identity}"):
+            self._connection = (
+                connection.execution_options(isolation_level="REPEATABLE READ") if has_snapshot else connection
+            )
+            self._transaction = None if connection.in_transaction() else self._connection.begin()
+            self._inspector = sqlalchemy.inspect(self._connection)
+        if has_snapshot:
+            self.rows("SELECT 1")
+
+    def catalog(self, schema: str | None = None) -> list[Entry]:
+        with self.using(f"list the tables of {self.identity}"):
+            owner = self._inspector.default_schema_name
+            if schema is not None:
+                matches = [name for name in self._inspector.get_schema_names() if name.casefold() == schema.casefold()]
+                if not matches:
+                    return []
+                owner = schema if schema in matches else matches[0]
+            tables, views = self._inspector.get_table_names(owner), self._inspector.get_view_names(owner)
+        return [Entry(name, owner, name in views) for name in sorted({*tables, *views})]
+
+    def describe(self, entries: Sequence[Entry]) -> list[Table]:
+        """A table at a time, which is all that most dialects can do."""
+        with self.using(f"describe the tables of {self.identity}"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", SAWarning)  # of types that the dialect does not know
+            return [self._table(entry) for entry in entries]
+
+    @contextmanager
+    def executed(self, statement: str) -> Iterator[tuple[Any, Any]]:
+        options = {"no_parameters": True, "stream_results": True}
+        with closing(self._connection.exec_driver_sql(statement, execution_options=options)) as result:
+            yield result.cursor.description, result
+
+    def quote(self, name: str) -> str:
+        quoted: str = self._dialect.identifier_preparer.quote(name)
+        # SQLAlchemy doubles a % for the driver to undo, which it does only in a statement with parameters.
+        return quoted.replace("%%", "%") if quoted.count("%") > name.count("%") else quoted
+
+    def text_of(self, expression: str, column: Column) -> str:
+        cast = str(
+            sqlalchemy.cast(sqlalchemy.literal_column("?"), sqlalchemy.UnicodeText).compile(dialect=self._dialect)
+        )
+        return cast.replace("?", expression)
+
+    def close(self) -> None:
+        with suppress(Exception):  # closed already, or broken
+            if self._is_ours:
+                self._connection.close()
+            elif self._transaction is not None and self._transaction.is_active:
+                self._transaction.rollback()
+
+    def _table(self, entry: Entry) -> Table:
+        found = self._inspector.get_columns(entry.name, entry.schema)
+        described = tuple(
+            columns.column(c["name"], self._declared(c["type"]), c["nullable"] is not False) for c in found
+        )
+        key = self._inspector.get_pk_constraint(entry.name, entry.schema).get("constrained_columns") or ()
+        return Table(entry.name, described, entry.schema, tuple(key), notes=self._notes)
+
+    def _declared(self, reflected: Any) -> str:
+        with suppress(NotImplementedError):
+            if reflected.python_type is bytes:  # such as SQL Server's TIMESTAMP
+                return "BINARY"
+        try:
+            return str(reflected.compile(dialect=self._dialect))
+        except CompileError:
+            return ""

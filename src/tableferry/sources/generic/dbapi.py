@@ -1,0 +1,77 @@
+"""A bare DB-API connection. Names and types come from INFORMATION_SCHEMA, or for a query from the cursor."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from tableferry.errors import SourceError
+from tableferry.schema import Column, Table
+from tableferry.sources.base import Entry
+from tableferry.sources.generic import columns
+from tableferry.sources.generic.source import NO_SNAPSHOT, GenericSource
+
+_TABLES = "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM INFORMATION_SCHEMA.TABLES"
+_COLUMNS = "SELECT * FROM INFORMATION_SCHEMA.COLUMNS ORDER BY ORDINAL_POSITION"  # not all have every standard column
+_SYSTEM_SCHEMAS = ("information_schema", "pg_catalog", "pg_internal", "sys")
+_DEFAULT_SCHEMAS = ("public", "dbo", "main", "default")
+
+
+class DbApiSource(GenericSource):
+    def __init__(self, connection: Any, is_ours: bool) -> None:
+        package = type(connection).__module__.partition(".")[0]
+        super().__init__(sys.modules.get(package), (NO_SNAPSHOT,))
+        self._connection = connection
+        self._is_ours = is_ours
+        self.identity = f"the {package} connection"
+
+    def catalog(self, schema: str | None = None) -> list[Entry]:
+        try:
+            rows = self.rows(_TABLES)
+        except SourceError as error:
+            raise SourceError(f"{error}. Without INFORMATION_SCHEMA, use a SQLAlchemy engine or a query.") from None
+        owners = sorted({row[0] for row in rows if row[0].lower() not in _SYSTEM_SCHEMAS})
+        if schema is None and len(owners) > 1 and not any(owner.lower() in _DEFAULT_SCHEMAS for owner in owners):
+            raise SourceError(f"The connection has several schemas: {', '.join(owners)}. Name tables as SCHEMA.TABLE.")
+        wanted = _DEFAULT_SCHEMAS if schema is None else (schema.lower(),)
+        matches = owners if schema is None and len(owners) == 1 else [o for o in owners if o.lower() in wanted]
+        owner = schema if schema in matches else next(iter(matches), None)
+        return [
+            Entry(name, owner, "VIEW" in kind.upper())
+            for other, name, kind in sorted(map(tuple, rows))
+            if other == owner
+        ]
+
+    def describe(self, entries: Sequence[Entry]) -> list[Table]:
+        found = defaultdict(list)
+        with self.using("describe the tables"), self.executed(_COLUMNS) as (description, cursor):
+            fields = [item[0].lower() for item in description]
+            for row in cursor.fetchall():
+                facts = dict(zip(fields, row, strict=True))
+                found[facts["table_schema"], facts["table_name"]].append(_column(facts))
+        return [Table(e.name, tuple(found[e.schema, e.name]), e.schema, notes=self._notes) for e in entries]
+
+    @contextmanager
+    def executed(self, statement: str) -> Iterator[tuple[Any, Any]]:
+        with closing(self._connection.cursor()) as cursor:
+            cursor.execute(statement)
+            yield cursor.description, cursor
+
+    def text_of(self, expression: str, column: Column) -> str:
+        is_time = "TIME" in column.declared.upper() and "[" not in column.declared
+        return f"CAST({expression} AS {'VARCHAR(100)' if is_time else 'TEXT'})"
+
+    def close(self) -> None:
+        if self._is_ours:
+            with suppress(Exception):  # closed already, or broken
+                self._connection.close()
+
+
+def _column(facts: dict[str, Any]) -> Column:
+    declared = facts["data_type"]
+    if declared.upper() in ("DECIMAL", "NUMERIC", "NUMBER") and facts.get("numeric_precision"):
+        declared += f"({facts['numeric_precision']},{facts.get('numeric_scale') or 0})"
+    elif "TIME" in declared.upper() and "(" not in declared and facts.get("datetime_precision") is not None:
+        declared += f"({facts['datetime_precision']})"
+    return columns.column(facts["column_name"], declared, facts.get("is_nullable") != "NO")

@@ -1,0 +1,125 @@
+"""What SQLAlchemy and bare DB-API sources share: one connection, read through the plain reader."""
+
+from __future__ import annotations
+
+import threading
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from datetime import date, timedelta
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tableferry.errors import Cancelled, Misfit, SourceError, TableferryError
+from tableferry.schema import TEXT, Column, Kind, Table
+from tableferry.sources.base import BATCH_BYTES, Selection
+from tableferry.sources.generic import columns
+from tableferry.sources.generic.columns import Route
+from tableferry.sources.plain import read_rows
+from tableferry.sources.sql import SqlSource
+from tableferry.sources.values import retyped, sized_from_text
+
+if TYPE_CHECKING:
+    from tableferry.sources.base import Batches
+
+NO_SNAPSHOT = (
+    "tableferry cannot ask this database for a snapshot: tables are of one moment only if the connection's isolation "
+    "level makes them so."
+)
+_MOST_ROWS = 1000
+
+
+@contextmanager
+def failing_as(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (TableferryError, Misfit):
+        raise
+    except Exception as error:  # an unknown driver raises what it likes
+        cause = getattr(error, "orig", None) or error  # SQLAlchemy's own text repeats the statement
+        raise SourceError(f"Cannot {action}: {str(cause).strip() or type(cause).__name__}") from None
+
+
+class GenericSource(SqlSource):
+    def __init__(self, driver: ModuleType | None, notes: tuple[str, ...]) -> None:
+        self._driver = driver
+        self._notes = notes
+        self._lock = threading.Lock()
+        self._cancels = 0
+
+    @abstractmethod
+    def executed(self, statement: str) -> AbstractContextManager[tuple[Any, Any]]:
+        """The statement's `description`, and something with `fetchmany`."""
+
+    @abstractmethod
+    def text_of(self, expression: str, column: Column) -> str:
+        """SQL for the server's own text of a value."""
+
+    def describe_query(self, query: str, name: str) -> Table:
+        table = Table(name, (), query=query, notes=self._notes)
+        return replace(table, columns=self.described(self.relation(table)))
+
+    def described(self, relation: str) -> tuple[Column, ...]:
+        with self.using("run the query"), self.executed(f"SELECT * FROM {relation} WHERE 1 = 0") as (description, _):
+            return tuple(columns.from_description(item, self._driver) for item in description)
+
+    def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:
+        # A type's name may mean less than we took it for, so any column but a binary one can be read as text.
+        table = selection.table
+        table = retyped(
+            table, {c.name: TEXT for c in table.columns if c.name in as_text and c.type.kind is not Kind.BINARY}
+        )
+        unsized = tuple(replace(column, type=TEXT) for column in table.columns if column.type.sized_from_data)
+        if not unsized:
+            return table
+        texts = self.read(replace(selection, table=replace(table, columns=unsized)))
+        return sized_from_text(table, texts, [column.name for column in unsized])
+
+    def read(self, selection: Selection) -> Batches:
+        table = selection.table
+        statement = self.select(selection, [self._expression(table, column) for column in table.columns])
+        adapters = {column.name: _not_parsed for column in table.columns if column.detail is Route.UNKNOWN}
+        with self.using(f"read {table.name}"), self.executed(statement) as (_, result):
+            yield from read_rows(self._fetched(result), table.columns, adapters)
+
+    def cancel(self) -> None:
+        self._cancels += 1
+
+    def rows(self, statement: str) -> list[Sequence[Any]]:
+        with self.using(f"query {self.identity}"), self.executed(statement) as (_, result):
+            return list(result.fetchall())
+
+    def literal(self, value: object) -> str:
+        if not isinstance(value, date):
+            return super().literal(value)
+        # The one spelling that all databases share. A day earlier allows for the session's time zone.
+        day = max(date(value.year, value.month, value.day), date.min + timedelta(1)) - timedelta(1)
+        return f"CAST('{day.isoformat()}' AS DATE)"
+
+    @contextmanager
+    def using(self, action: str) -> Iterator[None]:
+        with self._lock, failing_as(action):
+            yield
+
+    def _expression(self, table: Table, column: Column) -> str:
+        # Some databases take a lone "name" for a string, and would return it for every row. They refuse this.
+        name = ("tableferry_query." if table.query is not None else "") + self.quote(column.name)
+        return self.text_of(name, column) if column.detail is Route.SERVER_TEXT else name
+
+    def _fetched(self, result: Any) -> Iterator[Sequence[Any]]:
+        """Fetch as many rows at a time as make about a batch, going by the last ones."""
+        cancels, count = self._cancels, 16
+        while rows := result.fetchmany(count):
+            if self._cancels != cancels:
+                raise Cancelled("The read was cancelled.")
+            size = sum(len(value) for value in rows[-1] if isinstance(value, str | bytes | bytearray | memoryview))
+            count = max(1, min(2 * count, _MOST_ROWS, BATCH_BYTES // (size + 1)))
+            yield from rows
+
+
+def _not_parsed(value: object) -> object:
+    if isinstance(value, dict | list):
+        reason = "was parsed by the driver, which may have rounded it (cast the column to text in a --query)"
+        raise Misfit(value, reason, remedy=None)
+    return value
