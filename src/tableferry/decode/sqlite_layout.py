@@ -37,7 +37,9 @@ FIELDS = 23  # address of a word for each field of a stored row: the address of 
 FIELD_COUNT = 24
 FIELDS_NEEDED = 25  # a row with fewer was stored before a column with a default was added
 ROWID_CELL = 26
-SCAN_WORDS = 27
+FIRST_ROWID = 27
+LAST_ROWID = 28
+SCAN_WORDS = 29
 
 BUFFER_SIZE = 1 << 16  # the largest page, and so the largest read that SQLite's file layer is made for
 BUFFER_PADDING = 32  # integers are loaded a word at a time, and varints are read before their end is checked

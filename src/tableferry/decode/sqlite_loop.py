@@ -1,4 +1,4 @@
-"""The loop for SQLite. Each row goes into cells, from a statement or straight from a page, and from there to the batch."""
+"""The loop for SQLite. Each row goes into cells, from a statement or straight from a page, and on to the batch."""
 
 from tableferry.decode import layout
 from tableferry.decode import sqlite_layout as at

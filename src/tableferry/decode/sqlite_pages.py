@@ -22,18 +22,22 @@ _read_file = c_function("int", "pointer", "pointer", "int", "int64")
 @compiled
 def next_stored_row(scan: int) -> tuple[int, int]:
     """Fill the cells with the next row. Gives a status and the rowid."""
-    while get(scan, at.NEXT_POINTER) == get(scan, at.POINTERS_END):
-        status = _next_page(scan)
-        if status != at.GO_ON:
-            return status, 0
-    pointer = get(scan, at.NEXT_POINTER)
-    put(scan, at.NEXT_POINTER, pointer + 2)
-    start = get(scan, at.PAGE) + (load_i16_be(pointer) & 0xFFFF)
-    page_end = get(scan, at.PAGE) + get(scan, at.USABLE_SIZE)
-    if start < get(scan, at.POINTERS_END) or start >= page_end:
-        return at.DAMAGED, 0
-    size, start = _varint(start)
-    rowid, start = _varint(start)
+    while True:
+        pointer = get(scan, at.NEXT_POINTER)
+        if pointer == get(scan, at.POINTERS_END):
+            status = _next_page(scan)
+            if status != at.GO_ON:
+                return status, 0
+            continue
+        put(scan, at.NEXT_POINTER, pointer + 2)
+        start = get(scan, at.PAGE) + (load_i16_be(pointer) & 0xFFFF)
+        page_end = get(scan, at.PAGE) + get(scan, at.USABLE_SIZE)
+        if start < get(scan, at.POINTERS_END) or start >= page_end:
+            return at.DAMAGED, 0
+        size, start = _varint(start)
+        rowid, start = _varint(start)
+        if get(scan, at.FIRST_ROWID) <= rowid <= get(scan, at.LAST_ROWID):
+            break
     if size > get(scan, at.USABLE_SIZE) - _LEAF_OVERHEAD:
         return ASK_SQLITE, rowid
     if size < 1 or start + size > page_end:

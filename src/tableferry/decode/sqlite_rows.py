@@ -51,6 +51,7 @@ class PageScan:
     row_format: RowFormat
     page_size: int
     usable_size: int
+    rowids: tuple[int, int]  # the first and the last that are wanted
     leaves: Iterator[bytes]  # pages in key order, in groups; each as two words, an `sqlite3_file` and an offset
 
 
@@ -119,6 +120,7 @@ class RowDecoder:
         self._scan[at.BUFFER] = self._buffer.address
         self._scan[at.PAGE_SIZE] = pages.page_size
         self._scan[at.USABLE_SIZE] = pages.usable_size
+        self._scan[at.FIRST_ROWID], self._scan[at.LAST_ROWID] = pages.rowids
         self._scan[at.FIELDS] = self._fields.address
         self._scan[at.FIELD_COUNT] = field_count
         self._scan[at.FIELDS_NEEDED] = row_format.fields_needed

@@ -1,0 +1,112 @@
+"""One pass over the rows of a selection: by the plain reader, or by the compiled loop."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Protocol
+
+from tableferry.decode.batch import InvalidText
+from tableferry.decode.sqlite_rows import PageScan, RowDecoder, StatementFailed, Stored
+from tableferry.errors import Misfit
+from tableferry.schema import Column, Kind, arrow_schema
+from tableferry.sources.base import BATCH_BYTES
+from tableferry.sources.plain import read_rows
+from tableferry.sources.sqlite.library import Handle
+from tableferry.sources.sqlite.snapshot import execute
+from tableferry.sources.sqlite.types import Ladder
+from tableferry.sources.sqlite.values import rule_for
+
+if TYPE_CHECKING:
+    from tableferry.sources.base import Batches
+
+
+class Reader(Protocol):
+    """Good for one call of either method."""
+
+    def batches(self, columns: Sequence[Column]) -> Batches:
+        """Raises `Misfit` with the stored value."""
+
+    def show_values(self, columns: Sequence[Column], ladders: Sequence[Ladder]) -> None:
+        """Show the ladders their columns' values. Only a pass that changes no ladder is sure to have shown all."""
+
+
+class PlainReader:
+    def __init__(self, cursor: sqlite3.Cursor) -> None:
+        self._cursor = cursor
+
+    def batches(self, columns: Sequence[Column]) -> Batches:
+        return read_rows(self._cursor, columns, {column.name: rule_for(column.type) for column in columns})
+
+    def show_values(self, columns: Sequence[Column], ladders: Sequence[Ladder]) -> None:
+        for row in self._cursor:
+            for ladder, value in zip(ladders, row, strict=True):
+                if value is not None:
+                    ladder.admit(value)
+
+
+class TunedReader:
+    def __init__(self, decoder: RowDecoder) -> None:
+        self._decoder = decoder
+
+    def batches(self, columns: Sequence[Column]) -> Batches:
+        rules = [rule_for(column.type) for column in columns]
+
+        def convert(index: int, value: Stored) -> object:
+            try:
+                return rules[index](value)
+            except Misfit as misfit:
+                misfit.column = columns[index].name
+                raise
+
+        documents = [index for index, column in enumerate(columns) if column.type.kind is Kind.JSON]
+        try:
+            for batch in self._decoder.batches(arrow_schema(columns), convert, BATCH_BYTES):
+                for index in documents:
+                    for document in batch.column(index).drop_null().to_pylist():
+                        convert(index, document)
+                yield batch
+        except InvalidText as invalid:
+            text = invalid.value.decode(errors="surrogateescape")
+            raise Misfit(text, "is not UTF-8 text", "binary", columns[invalid.column].name) from None
+
+    def show_values(self, columns: Sequence[Column], ladders: Sequence[Ladder]) -> None:
+        by_name = {column.name: ladder for column, ladder in zip(columns, ladders, strict=True)}
+        while True:
+            try:
+                for batch in self.batches([replace(column, type=by_name[column.name].type) for column in columns]):
+                    for ladder, array in zip(ladders, batch.columns, strict=True):
+                        ladder.has_values |= array.null_count < len(array)
+                return
+            except Misfit as misfit:
+                assert misfit.column is not None and isinstance(misfit.value, int | float | str | bytes)
+                by_name[misfit.column].admit(misfit.value)
+
+
+@contextlib.contextmanager
+def plain_reader(connection: sqlite3.Connection, statement: str) -> Iterator[Reader]:
+    cursor = execute(connection, statement)
+    try:
+        yield PlainReader(cursor)
+    finally:
+        with contextlib.suppress(sqlite3.ProgrammingError):  # the source was closed first
+            cursor.close()
+
+
+@contextlib.contextmanager
+def tuned_reader(
+    handle: Handle, statement: str, column_count: int, pages: PageScan | None, check: Callable[[], None]
+) -> Iterator[Reader]:
+    """`check` raises if the read should stop: the loop may go on for long without a call of SQLite to interrupt."""
+
+    def run(loop: Callable[..., int], scan: int, batch: int) -> int:
+        check()
+        return handle.run(loop, scan, batch)
+
+    with handle.statement(statement) as prepared:
+        try:
+            yield TunedReader(RowDecoder(handle.functions, run, prepared, column_count, pages))
+        except StatementFailed:
+            raise handle.error() from None

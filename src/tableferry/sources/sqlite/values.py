@@ -1,0 +1,99 @@
+"""Which stored values each type holds, and as what. Both readers and the profile follow these rules."""
+
+import functools
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import msgspec
+
+from tableferry.decode.sqlite_rows import Stored
+from tableferry.errors import Misfit
+from tableferry.schema import Kind, Type
+
+_LARGEST_EXACT_INTEGER = 2**53
+_DATE = r"\d{4}-\d\d-\d\d"
+_TIME = r"([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,6}0*)?)?"
+_ZONE = r"(Z|[+-]\d\d(:?[0-5]\d)?)"
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+@functools.cache
+def rule_for(wanted: Type) -> Callable[[Stored], object]:
+    """A function that gives a stored value as the type holds it, or raises `Misfit`."""
+    convert = functools.partial(_decimal, wanted) if wanted.kind is Kind.DECIMAL else _RULES[wanted.kind]
+
+    def rule(value: Stored) -> object:
+        try:
+            converted = convert(value)
+        except (ValueError, OverflowError, RecursionError):
+            converted = None
+        if converted is None:
+            raise Misfit(value, f"would not be the same as {wanted}")
+        return converted
+
+    return rule
+
+
+def digits_of(value: Stored) -> tuple[int, int] | None:
+    """How many digits a finite number needs before its point and after it. A real counts by its shortest spelling."""
+    if isinstance(value, str | bytes):
+        return None
+    spelling = repr(value)
+    if "e" in spelling:
+        spelling = format(Decimal(spelling), "f")
+    whole, _, fraction = spelling.lstrip("-0").partition(".")
+    return None if whole == "inf" else (len(whole), len(fraction.rstrip("0")))
+
+
+def _decimal(wanted: Type, value: Stored) -> Decimal | None:
+    digits = digits_of(value)
+    if digits is None or digits[0] > wanted.precision - wanted.scale or digits[1] > wanted.scale:
+        return None
+    return Decimal(repr(value).removesuffix(".0"))
+
+
+def _float(value: Stored) -> float | None:
+    if isinstance(value, int):
+        return float(value) if abs(value) <= _LARGEST_EXACT_INTEGER else None
+    return value if isinstance(value, float) else None
+
+
+def _text(value: Stored) -> str | None:
+    if not isinstance(value, str):
+        return None if isinstance(value, bytes) else repr(value)
+    if not value.isascii():
+        value.encode()  # raises for what was not UTF-8
+    return value
+
+
+def _binary(value: Stored) -> bytes:
+    return value if isinstance(value, bytes) else str(value).encode(errors="surrogateescape")
+
+
+def _json(value: Stored) -> str | None:
+    text = _text(value)
+    if text is not None:
+        _check_json(text)
+    return text
+
+
+def _iso(pattern: str, parse: Callable[[str], object]) -> Callable[[Stored], object]:
+    matches = re.compile(pattern, re.ASCII).fullmatch
+    return lambda value: parse(value) if isinstance(value, str) and matches(value) else None
+
+
+# Each gives None, or raises ValueError, for a value that the kind does not hold.
+_RULES: dict[Kind, Callable[[Stored], object]] = {
+    Kind.BOOLEAN: lambda value: bool(value) if isinstance(value, int) and value in (0, 1) else None,
+    Kind.INT64: lambda value: value if isinstance(value, int) else None,
+    Kind.FLOAT64: _float,
+    Kind.TEXT: _text,
+    Kind.BINARY: _binary,
+    Kind.JSON: _json,
+    Kind.DATE: _iso(_DATE, date.fromisoformat),
+    Kind.TIME: _iso(_TIME, time.fromisoformat),
+    Kind.TIMESTAMP: _iso(f"{_DATE}([ T]{_TIME})?", datetime.fromisoformat),
+    Kind.TIMESTAMPTZ: _iso(f"{_DATE}[ T]{_TIME}{_ZONE}", lambda text: datetime.fromisoformat(text).astimezone(UTC)),
+}

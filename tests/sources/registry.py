@@ -1,0 +1,11 @@
+"""The databases that the conformance suite runs on."""
+
+from pkgutil import resolve_name
+
+_FIXTURES = [
+    "mysql:MySQL",
+    "postgres:PostgreSQL",
+    "sqlite:SQLite",
+]
+
+DATABASES = {name.partition(":")[2]: resolve_name(f"tests.sources.fixtures.{name}") for name in _FIXTURES}
