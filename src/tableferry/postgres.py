@@ -80,8 +80,9 @@ def translated_errors(role: Role, doing: str) -> Iterator[None]:
             diagnosis = error.diag  # type: ignore[attr-defined]
             lost = state.startswith(_TRANSIENT_STATES)
             # The detail and the context are left out: they quote rows, which may be masked.
-            cause, advice = _one_line(diagnosis.message_primary or error), diagnosis.message_hint or _ADVICE.get(state)
-        raise _error_class(role)(f"Cannot {doing}: {cause}. {advice or ''}".rstrip(), transient=lost) from None
+            cause = _one_line(diagnosis.message_primary or error)
+            advice = diagnosis.message_hint or _ADVICE.get(state, "")
+        raise _error_class(role)(f"Cannot {doing}: {cause}. {advice}".rstrip(), transient=lost) from None
 
 
 def sqlstate(error: BaseException) -> str | None:
@@ -90,6 +91,15 @@ def sqlstate(error: BaseException) -> str | None:
 
 def is_psycopg3(connection: Any) -> bool:
     return hasattr(connection, "pgconn")
+
+
+def cursor(connection: Any) -> Any:
+    """A cursor that gives tuples, whatever the connection's owner has made the default."""
+    if is_psycopg3(connection):
+        from psycopg import Cursor, rows
+
+        return Cursor(connection, row_factory=rows.tuple_row)
+    return connection.cursor(cursor_factory=import_driver("psycopg2.extensions", "postgres").cursor)
 
 
 def identity(connection: Any) -> str:

@@ -1,7 +1,7 @@
 """One binary COPY, from libpq's messages to Arrow batches."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -48,7 +48,7 @@ def decode(
     wait: Callable[[], None],
     check_result: Callable[[], None],
     budget: int = BATCH_BYTES,
-) -> Iterator[pa.RecordBatch]:
+) -> Generator[pa.RecordBatch, None, None]:
     """The rows of the COPY that has begun on the PGconn at `connection`. Raises the above and `InvalidText`.
 
     `wait` returns when the socket may have more. `check_result` raises if the COPY ended in an error.

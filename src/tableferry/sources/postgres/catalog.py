@@ -1,0 +1,152 @@
+"""What PostgreSQL's catalog says of tables and queries.
+
+Each statement gives one JSON text, which no setting of a caller's connection can turn into something else.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tableferry.errors import SourceError, UsageError
+from tableferry.schema import Column, Table
+from tableferry.sources.base import Entry
+from tableferry.sources.postgres import types
+from tableferry.sources.postgres.session import Session
+
+_GUESSED_ROW_BYTES, _GUESSED_VALUE_BYTES = 28, 8  # for a table that has never been analysed
+
+# A schema spelled exactly as given comes before one that differs in case.
+_ENTRIES = """
+SELECT json_agg(json_build_array(c.relname, n.nspname, c.relkind NOT IN ('r', 'p') OR c.relispartition OR EXISTS (
+    SELECT FROM pg_depend d WHERE (d.classid, d.objid, d.deptype) = (c.tableoid, c.oid, 'e')
+)) ORDER BY c.relname)::text
+FROM pg_class c JOIN (
+    SELECT oid, nspname FROM pg_namespace, coalesce(nullif(%s, ''), current_schema()::text) AS wanted
+    WHERE lower(nspname::text) = lower(wanted COLLATE "C") ORDER BY nspname <> wanted, nspname DESC LIMIT 1
+) n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
+"""
+
+_TABLES = """
+SELECT json_build_object(
+    'domains', (SELECT json_object_agg(oid, ARRAY[typbasetype::int8, typtypmod]) FROM pg_type WHERE typtype = 'd'),
+    'tables', json_agg(json_build_object(
+        'schema', n.nspname,
+        'kind', c.relkind,
+        'inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+        'filtered', c.relrowsecurity AND row_security_active(c.oid),
+        'readable', has_table_privilege(c.oid, 'SELECT'),
+        'columns', (
+            SELECT json_agg(json_build_array(
+                attname, atttypid::int8, atttypmod, typcategory = 'A', format_type(atttypid, atttypmod), attnotnull
+            ) ORDER BY attnum)
+            FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+        ),
+        'key', (
+            SELECT json_agg(attname ORDER BY array_position(conkey, attnum))
+            FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+            WHERE conrelid = c.oid AND contype = 'p'
+        ),
+        'parts', (
+            SELECT json_agg(json_build_object(
+                'heap', p.relam = (SELECT oid FROM pg_am WHERE amname = 'heap'),
+                'bytes', coalesce(pg_relation_size(p.oid), 0),
+                'page_bytes', current_setting('block_size')::int,
+                'toast_bytes', coalesce(pg_relation_size(p.reltoastrelid), 0),
+                'rows_a_page', p.reltuples / nullif(p.relpages, 0)
+            ))
+            FROM (SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid)) AS tree JOIN pg_class p USING (oid)
+            WHERE p.relkind <> 'p'
+        )
+    ) ORDER BY place)
+)::text
+FROM json_array_elements(%s::json) WITH ORDINALITY AS wanted (entry, place)
+LEFT JOIN pg_namespace n ON n.nspname = coalesce((entry ->> 0)::name, current_schema())
+LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = (entry ->> 1)::name
+"""
+
+_RESULT_TYPES = """
+SELECT json_agg(json_build_array(typcategory = 'A', format_type(oid, (result ->> 2)::int)) ORDER BY place)::text
+FROM json_array_elements(%s::json) WITH ORDINALITY AS wanted (result, place)
+LEFT JOIN pg_type ON oid = (result ->> 1)::oid
+"""
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A table's `detail`."""
+
+    pages: tuple[int, ...] = ()  # of the table, or of each partition; none if it cannot be read by ctid
+    toast_bytes: int = 0  # of the large values that are kept apart from their rows
+
+
+def entries(session: Session, schema: str | None) -> list[Entry]:
+    return [Entry(*found) for found in _ask(session, _ENTRIES, schema or "") or []]
+
+
+def describe(session: Session, wanted: Sequence[Entry]) -> list[Table]:
+    found = _ask(session, _TABLES, json.dumps([[entry.schema, entry.name] for entry in wanted], ensure_ascii=False))
+    domains = {int(oid): base for oid, base in (found["domains"] or {}).items()}
+    return [_table(entry, facts, domains) for entry, facts in zip(wanted, found["tables"] or [], strict=True)]
+
+
+def describe_query(session: Session, query: Table, select_nothing: str) -> tuple[Column, ...]:
+    results = session.result_columns(f"run the query for {query.name}", select_nothing)
+    if not results:
+        raise UsageError(f"The query for {query.name} selects no columns.")
+    for name, count in Counter(name for name, _, _ in results).items():
+        if count > 1:
+            raise UsageError(f"The query for {query.name} has {count} columns named {name!r}. Rename them with AS.")
+    found = _ask(session, _RESULT_TYPES, json.dumps(results))
+    # The server reports a domain as the type beneath it.
+    return tuple(_column(*result, *facts, not_null=False) for result, facts in zip(results, found, strict=True))
+
+
+def _ask(session: Session, statement: str, parameter: str) -> Any:
+    ((answer,),) = session.rows("read the catalog", statement, [parameter])
+    return answer and json.loads(answer)
+
+
+def _table(entry: Entry, facts: dict[str, Any], domains: dict[int, list[int]]) -> Table:
+    if facts["kind"] is None:
+        raise SourceError(f"The table {entry.name!r} does not exist. Check its name and schema.")
+    # A foreign table's constraints are not enforced, and a parent's do not bind the tables that inherit from it.
+    parts = facts["parts"] or []
+    stored = not facts["inherited"] and all(part["heap"] for part in parts)
+    columns = []
+    for name, oid, modifier, is_array, declared, not_null in facts["columns"] or []:
+        while oid in domains:
+            oid, modifier = domains[oid]
+        columns.append(_column(name, oid, modifier, is_array, declared, not_null=not_null and stored))
+
+    notes = []
+    if facts["inherited"]:
+        notes.append("It includes the rows of the tables that inherit from it.")
+    if facts["filtered"]:
+        notes.append("Row-level security applies: only the rows that this user may see are copied.")
+    # To read ctid takes a grant on the whole table, not on some of its columns.
+    pages = tuple(part["bytes"] // part["page_bytes"] for part in parts) if stored and facts["readable"] else ()
+    return Table(
+        entry.name,
+        tuple(columns),
+        facts["schema"],
+        key=() if facts["inherited"] else tuple(facts["key"] or ()),
+        estimated_rows=round(sum(_rows(part, len(columns)) for part in parts)) if stored else None,
+        notes=tuple(notes),
+        detail=Storage(pages, sum(part["toast_bytes"] for part in parts)),
+    )
+
+
+def _column(name: str, oid: int, modifier: int, is_array: bool, declared: str, *, not_null: bool) -> Column:
+    logical, reading = types.logical(oid, modifier, is_array)
+    return Column(name, logical, declared, nullable=not not_null, detail=reading)
+
+
+def _rows(part: dict[str, Any], columns: int) -> float:
+    """Today's size at the density that the table had when it was last analysed."""
+    if (part["rows_a_page"] or 0) > 0:
+        return float(part["rows_a_page"] * part["bytes"] / part["page_bytes"])
+    return float(part["bytes"] / (_GUESSED_ROW_BYTES + _GUESSED_VALUE_BYTES * columns))

@@ -1,0 +1,192 @@
+"""The PostgreSQL source: several connections on one exported snapshot, each reading a range of a table's pages."""
+
+from __future__ import annotations
+
+import re
+import threading
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tableferry import postgres
+from tableferry.decode.postgres_copy import LOOP
+from tableferry.endpoint import Endpoint
+from tableferry.errors import SourceError
+from tableferry.pool import Pool
+from tableferry.schema import Column, Table
+from tableferry.sources.base import Entry, Selection, SourceOptions
+from tableferry.sources.postgres import catalog, types
+from tableferry.sources.postgres.catalog import Storage
+from tableferry.sources.postgres.session import Session
+from tableferry.sources.sql import SqlSource
+
+if TYPE_CHECKING:
+    from tableferry.sources.base import Batches
+
+_FIRST_VERSION_WITH_CTID_RANGES = 140_000  # before it, each chunk would scan the whole table
+_TOAST_BYTES_A_VALUE = 100  # as many take the plain reader about as long as one small value
+_PLANNED_ROWS = re.compile(r" rows=(\d+) width=")
+_NO_SNAPSHOT = (
+    "The connection has a READ COMMITTED transaction open, so each table is of its own moment. "
+    "For one snapshot, commit before the copy."
+)
+
+
+class PostgresSource(SqlSource):
+    def __init__(self, endpoint: Endpoint, options: SourceOptions) -> None:
+        self._endpoint = endpoint
+        self._lock = threading.Lock()
+        self._closed = False
+        self._values_expected = 0
+        self._connections: list[Any] = []
+        first = self._open_session(options.snapshot)
+        self.identity = postgres.identity(first.connection)
+        self.snapshot = first.snapshot
+        self._notes = () if first.sees_one_moment else (_NO_SNAPSHOT,)
+        self._can_split = first.connection.info.server_version >= _FIRST_VERSION_WITH_CTID_RANGES
+        self._connection_suits_loop = postgres.is_psycopg3(first.connection)
+        self._pool = Pool(self._open_another, Session.close, options.workers if endpoint.borrowed is None else 1)
+        self._pool.add(first)
+
+    def catalog(self, schema: str | None = None) -> list[Entry]:
+        with self._session() as session:
+            return catalog.entries(session, schema)
+
+    def describe(self, entries: Sequence[Entry]) -> list[Table]:
+        with self._session() as session:
+            return [replace(table, notes=table.notes + self._notes) for table in catalog.describe(session, entries)]
+
+    def describe_query(self, query: str, name: str) -> Table:
+        table = Table(name, (), query=query, notes=self._notes, detail=Storage())
+        with self._session() as session:
+            columns = catalog.describe_query(session, table, f"SELECT * FROM {self.relation(table)} LIMIT 0")
+        return replace(table, columns=columns)
+
+    def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:
+        table = selection.table
+        columns = {c.name: types.kept_as_text(c) if c.name in as_text else c for c in table.columns}
+        probes = {name: probe for name, column in columns.items() if (probe := types.reading(column).probe)}
+        notes = list(table.notes)
+        if probes:
+            scan = self.select(selection, [probe.format(self.quote(name)) for name, probe in probes.items()])
+            (results,) = self.rows(scan, f"read {table.name}")
+            for name, result in zip(probes, results, strict=True):
+                columns[name], reason = types.settled(columns[name], result)
+                if reason:
+                    notes.append(f"Column {name!r} is copied as exact text: {reason}.")
+        return replace(table, columns=tuple(columns.values()), notes=tuple(notes))
+
+    def parallelism(self) -> int:
+        return self._pool.limit
+
+    def split(self, selection: Selection, count: int) -> list[str]:
+        """Ranges of pages. On a partitioned table, a range takes those pages of every partition."""
+        sizes = _storage(selection.table).pages
+        if not sizes or not self._can_split:
+            return []
+
+        def pages_before(page: int) -> int:
+            return sum(min(size, page) for size in sizes)
+
+        pages = range(max(sizes))
+        cuts = (bisect_left(pages, sum(sizes) * part // count, key=pages_before) for part in range(1, count))
+        return self.ranges("ctid", [_Page(cut) for cut in cuts if 0 < cut < len(pages)])
+
+    def read(self, selection: Selection) -> Batches:
+        table, select = selection.table, self.select(selection)
+        values = self._expect(selection, select)
+        with self._session() as session:
+            yield from session.read(table.name, select, table.columns, values)
+
+    def cancel(self) -> None:
+        for session in self._pool.busy:
+            session.cancel()
+
+    def close(self) -> None:
+        self._closed = True
+        self.cancel()
+        self._pool.close()
+
+    def rows(self, statement: str, doing: str = "read the source") -> list[Sequence[Any]]:
+        with self._session() as session:
+            return session.rows(doing, statement)
+
+    def expression(self, column: Column) -> str:
+        return types.reading(column).value.format(self.quote(column.name))
+
+    def literal(self, value: object) -> str:
+        return f"'({value},0)'::tid" if isinstance(value, _Page) else super().literal(value)
+
+    def _expect(self, selection: Selection, select: str) -> int:
+        """About how many values this run has asked for: many small tables also repay loading the compiled loop."""
+        table = selection.table
+        if table.estimated_rows is not None and not (selection.where or selection.since):
+            values = table.estimated_rows * len(table.columns) + _storage(table).toast_bytes // _TOAST_BYTES_A_VALUE
+        elif self._connection_suits_loop and not LOOP.pays_off(self._values_expected):
+            # The planner's guess at a join may be far too low, so the largest step of its plan counts.
+            plan = self.rows(f"EXPLAIN {select}", f"read {table.name}")
+            values = max(int(rows) for (line,) in plan for rows in _PLANNED_ROWS.findall(line)) * len(table.columns)
+        else:
+            values = 0
+        with self._lock:
+            self._values_expected += values
+            return self._values_expected
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with ExitStack() as lent:
+            session = self._borrow(lent)
+            try:
+                yield session
+            finally:
+                if not session.usable:
+                    self._pool.discard(session)
+
+    def _borrow(self, lent: ExitStack) -> Session:
+        """Make do with the connections that we have if the server gives no more, or the next reaches another one."""
+        while True:
+            try:
+                return lent.enter_context(self._pool.connection())
+            except SourceError:
+                with self._lock:
+                    alive = sum(not connection.closed for connection in self._connections)
+                    if self._closed or self._endpoint.borrowed is not None or not alive:
+                        raise
+                    self._pool.limit = alive
+
+    def _open_another(self) -> Session:
+        if self._closed:
+            raise SourceError("Cannot read the source: it has been closed.")
+        if self._endpoint.borrowed is not None:
+            raise SourceError("Cannot read the source: the connection was lost, and its snapshot too.", transient=True)
+        try:
+            return self._open_session(self.snapshot)
+        except SourceError as error:
+            raise SourceError(
+                f"The snapshot was lost with its connection; run again. {error}", transient=True
+            ) from None
+
+    def _open_session(self, snapshot: str | None) -> Session:
+        borrowed = self._endpoint.borrowed
+        connection = postgres.connect(self._endpoint, "source") if borrowed is None else borrowed
+        if any(connection is other for other in self._connections):
+            raise SourceError("The function that opens the source gave the same connection twice.")
+        session = Session(connection, borrowed=borrowed is not None)
+        try:
+            session.begin(snapshot)
+        except BaseException:
+            session.close()
+            raise
+        self._connections.append(connection)
+        return session
+
+
+class _Page(int):
+    """The number of a table's page, as a bound of a chunk."""
+
+
+def _storage(table: Table) -> Storage:
+    assert isinstance(table.detail, Storage)
+    return table.detail
