@@ -51,7 +51,11 @@ class CheckFailed(TableferryError):
 
 
 class Conflict(TableferryError):
-    pass
+    @classmethod
+    def over(cls, table: str) -> "Conflict":
+        return cls(
+            f"Another run published {table!r} while this one was loading, so this one changed nothing. Run it again."
+        )
 
 
 class Cancelled(TableferryError):

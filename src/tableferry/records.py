@@ -1,0 +1,88 @@
+"""What a run leaves in its target. Users keep these: every later release must open them, so each has a version."""
+
+import hashlib
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from tableferry.errors import TargetError
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "_manifest.json"
+
+Mode = Literal["replace", "append", "merge"]
+Format = Literal["parquet", "csv"]
+
+
+class Load(msgspec.Struct, frozen=True, kw_only=True):
+    """The record of one publish: a row of `_tableferry_loads`, or part of a manifest."""
+
+    number: int  # 1 for a table's first load; a publish stops if its number has been taken
+    run_id: str
+    mode: Mode
+    source: str  # without secrets
+    source_table: str
+    rows: int
+    loaded_at: datetime
+    # Digests, as a filter may quote private values: of which rows were read, and of that and how they were shaped.
+    origin: str
+    recipe: str
+    cursor: str | None = None
+    position: str | None = None  # the greatest cursor value so far, as text
+    types: dict[str, str] = {}  # the logical type that each of the target's columns had in the source
+    totals: dict[str, dict[str, str]] = {}  # by column and measure; as text, since JSON readers round long numbers
+
+
+class Part(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    rows: int
+    bytes: int
+    longest_block: int = 0  # CSV only: no row is longer than this many bytes
+
+
+class ManifestColumn(msgspec.Struct, frozen=True):
+    name: str
+    type: str
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """`_manifest.json`: the parts that make up a table of files."""
+
+    format_version: int = FORMAT_VERSION
+    format: Format
+    rows: int
+    columns: list[ManifestColumn]
+    parts: list[Part]
+    load: Load
+    earlier_run_ids: list[str] = []
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+
+    @classmethod
+    def decode(cls, data: bytes, where: str) -> "Manifest":
+        try:
+            require_known_version(msgspec.json.decode(data, type=_Versioned).format_version, where)
+            manifest = msgspec.json.decode(data, type=cls)
+        except (msgspec.DecodeError, RecursionError) as error:
+            problem = str(error)
+        else:
+            if not any("/" in part.name or "\\" in part.name for part in manifest.parts):
+                return manifest
+            problem = "a part lies outside its folder"
+        raise TargetError(f"{where} is not a tableferry manifest ({problem}). Move it away, or use another folder.")
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def require_known_version(version: int, where: str) -> None:
+    if version > FORMAT_VERSION:
+        raise TargetError(f"{where} was written by a newer tableferry (format {version}). Upgrade tableferry.")
+
+
+def digest(*parts: object) -> str:
+    """A short name for JSON-like values that is the same in every process and release."""
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]

@@ -1,0 +1,183 @@
+"""What the engine asks of a target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from tableferry.endpoint import Endpoint
+from tableferry.records import Format, Load, Mode
+from tableferry.schema import Column, Type
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tableferry.totals import Totals
+
+    Batches = Generator[pa.RecordBatch, None, None]
+    # Read them through `streams.merged` or `streams.each`, never one after the other.
+    Streams = Sequence[Iterable[pa.RecordBatch]]
+    # Raises `Misfit` for a value that the target cannot hold.
+    Check = Callable[[pa.Array], None]
+    Reader = Callable[[Sequence[Column]], Batches]
+
+# Set when a merge with `--deletes mark` finds that the source no longer has the row.
+DELETED_AT = "_tableferry_deleted_at"
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    run_id: str
+    schema: str | None = None
+    format: Format | None = None
+    workers: int = 1
+    read_only: bool = False  # for `plan` and `verify`
+
+
+@dataclass(frozen=True)
+class StoredColumn(Column):
+    """A column of the target. Its values travel as `type`; `declared` is its type in SQL."""
+
+    # `declared` may not hold every value of `type` (TINYINT, TIMESTAMP(0), an enum as text), so the cast is tested.
+    guarded: bool = False
+    has_default: bool = False
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What the target has under a name."""
+
+    name: str
+    columns: tuple[StoredColumn, ...] | None = None  # None: there is no such table
+    last: Load | None = None
+    has_run: bool = False  # this run's id is among its records
+    unclaimed: bool = False  # we created it, and failed before its first publish
+
+
+@dataclass(frozen=True)
+class Landing:
+    """What one table's load is to do in the target. All names are the target's."""
+
+    stored: Stored
+    mode: Mode
+    columns: tuple[StoredColumn, ...]  # of the batches, in order, as the table will have them
+    added: tuple[StoredColumn, ...] = ()  # those that an existing table lacks
+    widened: tuple[StoredColumn, ...] = ()  # those whose stored type has to change first
+    key: tuple[str, ...] = ()  # to merge on
+    key_is_unique: bool = True  # if not, the greatest `cursor` wins among the rows of a key
+    cursor: str | None = None
+    deletes: Literal["keep", "delete", "mark"] = "keep"
+    sort_key: tuple[str, ...] = ()
+    dist_key: str | None = None
+    # A table of ours with the same columns that already holds the checked rows. It is dropped once they are published.
+    staged_in: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.stored.name
+
+    @property
+    def creates(self) -> bool:
+        return self.stored.columns is None
+
+    @property
+    def key_columns(self) -> tuple[StoredColumn, ...]:
+        return tuple(column for column in self.columns if column.name in self.key)
+
+
+@dataclass(frozen=True)
+class Changes:
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0  # or marked as deleted
+
+
+class RepeatedKey(Exception):
+    """A merge has different rows for one key, and nothing says which is the newest."""
+
+    def __init__(self, key: dict[str, object]) -> None:
+        super().__init__()
+        self.key = key
+
+
+class Stage(ABC):
+    """Rows on their way into one table. Nobody sees them before `publish`; leaving without it undoes everything."""
+
+    @abstractmethod
+    def load(self, streams: Streams) -> Totals:
+        """Take in the batches, and return the totals of what the target now holds, by its own account."""
+
+    def load_gone(self, keys: Streams) -> Totals:
+        """Likewise for the `key_columns` of the rows to delete or mark. Called exactly when the landing does either."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def publish(self, record: Load, approve: Callable[[Reader], None] | None = None) -> Changes:
+        """Make the rows and the record visible in one step, or raise `Conflict` if the record's number is taken.
+
+        `approve` may first read the table as it is about to be, and raise to stop it.
+        """
+
+
+class Target(ABC):
+    """Creating one writes nothing. Any thread may call it. Methods raise `TargetError`, never a driver's exception."""
+
+    remote: ClassVar[bool] = True
+    # A table of files can be neither merged into nor altered, and a replace gives it new columns.
+    holds_files: ClassVar[bool] = False
+    # How many tables may load at once.
+    concurrency: int = 1
+
+    @abstractmethod
+    def __init__(self, endpoint: Endpoint, options: TargetOptions) -> None: ...
+
+    @abstractmethod
+    def table_name(self, name: str) -> str:
+        """The name under which a table lands. Raises `Refused` if the target would cut or could not hold it."""
+
+    @abstractmethod
+    def column_name(self, name: str) -> str: ...
+
+    @abstractmethod
+    def new_column(self, name: str, source: Type) -> StoredColumn:
+        """The column to create for values of this type."""
+
+    def existing_column(self, stored: StoredColumn, source: Type) -> StoredColumn:
+        """An existing column, with the type in which values of `source` should travel to it."""
+        return stored
+
+    def widen(self, table: str, stored: StoredColumn, wider: StoredColumn) -> tuple[bool, str]:
+        """Whether the target can make this change in place, and the SQL that makes it either way."""
+        return False, ""
+
+    def checks(self, column: StoredColumn) -> list[Check]:
+        """The target's limits on this column's values, beyond those of its `type`."""
+        return []
+
+    @abstractmethod
+    def inspect(self, names: Sequence[str]) -> list[Stored]:
+        """For each name, in order, in a number of round trips that does not grow with them."""
+
+    @abstractmethod
+    def statements(self, landing: Landing) -> list[str]:
+        """What `stage` will run, or do in words. Raises `Refused` or `UsageError` if it cannot be done. Pure."""
+
+    @abstractmethod
+    def stage(self, landing: Landing) -> AbstractContextManager[Stage]: ...
+
+    @abstractmethod
+    def read(self, name: str, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
+        """A stored table's columns, each as its `type`, in bounded batches. Not while this thread holds a stage.
+
+        `since` is a column and a value's text: the target may leave out rows where the column is less or NULL.
+        """
+
+    def cancel(self) -> None:
+        """Make the statements now running fail soon. Called from another thread."""
+        return
+
+    def close(self) -> None:
+        return

@@ -1,0 +1,239 @@
+"""DuckDB, the embedded target."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing, suppress
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import duckdb
+
+from tableferry import duck, schema
+from tableferry.endpoint import Endpoint
+from tableferry.errors import TargetError
+from tableferry.schema import TEXT, TEXTS, Column, Kind, Type, arrow_schema
+from tableferry.streams import merged
+from tableferry.targets.base import Landing, Stored, StoredColumn, TargetOptions
+from tableferry.targets.sql import Dialect, Session, SqlTarget
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Batches, Streams
+
+_INCOMING = "tableferry_incoming"
+
+
+class DuckDBDialect(Dialect):
+    title = "DuckDB"
+    types: ClassVar = {
+        Kind.BOOLEAN: "BOOLEAN",
+        Kind.INT16: "SMALLINT",
+        Kind.INT32: "INTEGER",
+        Kind.INT64: "BIGINT",
+        Kind.DECIMAL: "DECIMAL({precision},{scale})",
+        Kind.FLOAT32: "FLOAT",
+        Kind.FLOAT64: "DOUBLE",
+        Kind.TEXT: "VARCHAR",
+        Kind.BINARY: "BLOB",
+        Kind.JSON: "JSON",
+        Kind.UUID: "UUID",
+        Kind.DATE: "DATE",
+        Kind.TIME: "TIME",
+        Kind.TIMESTAMP: "TIMESTAMP",
+        Kind.TIMESTAMPTZ: "TIMESTAMP WITH TIME ZONE",
+        Kind.DURATION: "INTERVAL",
+    }
+    longest_name = 1024
+    placeholder = "?"
+    merges_by_reinserting = True
+    enforces_keys = True
+
+    def __init__(self, schema: str, database: str = "") -> None:
+        super().__init__(schema)
+        self.database = database
+
+    def table(self, name: str) -> str:
+        # In full, because shop.orders is ambiguous when both the file and a schema are called shop.
+        return f"{self.quote(self.database)}.{super().table(name)}"
+
+    def create_schema(self) -> str:
+        return f"CREATE SCHEMA IF NOT EXISTS {self.quote(self.database)}.{self.quote(self.schema)}"
+
+    def storage(self, source: Type) -> Type:
+        return schema.TIMESTAMPTZ if source.kind is Kind.TIMESTAMPTZ else super().storage(source)
+
+    def type_name(self, stored: Type) -> str:
+        return "TIMESTAMP_NS" if stored.nanoseconds else super().type_name(stored)
+
+    def unstaged(self, column: StoredColumn, staged: str) -> str:
+        return f"TRY_CAST({staged} AS {column.declared})" if column.guarded else super().unstaged(column, staged)
+
+    def loads_directly(self, columns: Sequence[StoredColumn]) -> bool:
+        return True
+
+    def readable(self, column: Column) -> str:
+        name = self.quote(column.name)
+        if column.type.kind is Kind.DURATION:
+            return self.ticks(name, column.type)
+        return f"CAST({name} AS {self.type_name(TEXT if column.type.kind in TEXTS else column.type)})"
+
+    def ticks(self, value: str, logical: Type) -> str:
+        if logical.kind is Kind.DATE:
+            return f"({value} - DATE '1970-01-01')"
+        return f"epoch_ns({value})" if logical.nanoseconds else f"epoch_us({value})"
+
+    def byte_length(self, value: str, logical: Type) -> str:
+        return f"octet_length({value})" if logical.kind is Kind.BINARY else f"strlen(CAST({value} AS VARCHAR))"
+
+    def integer_sum(self, value: str) -> str:
+        return f"SUM({value})"
+
+    def same_key(self, left: str, right: str, column: StoredColumn) -> str:
+        return f"{left} IS NOT DISTINCT FROM {right}"
+
+    def describe_load(self, table: str, columns: Sequence[StoredColumn]) -> list[str]:
+        names = ", ".join(self.quote(column.name) for column in columns)
+        return [self.insert(table, names, f"SELECT * FROM {_INCOMING}")]
+
+    def lock(self, landing: Landing) -> list[str]:
+        # One process at a time can open the file. Within it, the record's primary key lets only one commit through.
+        return []
+
+
+class DuckDBSession(Session):
+    def __init__(self, connection: duckdb.DuckDBPyConnection, dialect: DuckDBDialect) -> None:
+        self._connection = connection
+        self._dialect = dialect
+
+    def run(self, statement: str, parameters: Sequence[object] = ()) -> int:
+        result = self.rows(statement, parameters)
+        return int(result[0][0]) if result else 0
+
+    def rows(self, statement: str, parameters: Sequence[object] = ()) -> list[Sequence[Any]]:
+        with _errors():
+            return list(self._connection.execute(statement, parameters).fetchall())
+
+    def rollback(self) -> None:
+        with _errors(), suppress(duckdb.TransactionException):  # a failed commit has ended the transaction already
+            self._connection.rollback()
+
+    def tables(self, names: Sequence[str]) -> tuple[bool, dict[str, Stored]]:
+        place = [self._dialect.database, self._dialect.schema]
+        here = "database_name = ? AND lower(schema_name) = lower(?)"
+        rows = self.rows(
+            "SELECT table_name, column_name, data_type, is_nullable, column_default IS NOT NULL FROM duckdb_columns() "
+            f"WHERE {here} ORDER BY table_name, column_index",
+            place,
+        )
+        found = {
+            _ascii_lower(name): Stored(name, tuple(_stored_column(*column[1:]) for column in columns))
+            for name, columns in groupby(rows, key=lambda row: row[0])
+        }
+        has_schema = bool(rows or self.rows(f"SELECT 1 FROM duckdb_schemas() WHERE {here}", place))
+        return has_schema, {name: found[key] for name in names if (key := _ascii_lower(name)) in found}
+
+    def load(self, table: str, columns: Sequence[StoredColumn], streams: Streams) -> None:
+        (insert,) = self._dialect.describe_load(table, columns)
+        with (
+            closing(merged(streams)) as batches,
+            _errors(),
+            duck.reading(self._connection, _INCOMING, arrow_schema(columns), batches),
+        ):
+            self._connection.execute(insert)
+
+    def read(self, statement: str, columns: Sequence[Column]) -> Batches:
+        with _errors():
+            yield from duck.batches(self._connection, statement, arrow_schema(columns))
+
+    def cancel(self) -> None:
+        with _errors():
+            self._connection.interrupt()
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class DuckDBTarget(SqlTarget):
+    remote = False
+    dialect: DuckDBDialect
+
+    def __init__(self, endpoint: Endpoint, options: TargetOptions) -> None:
+        super().__init__(endpoint, options)
+        self.concurrency = min(self.concurrency, options.workers)
+        self._open_lock = threading.Lock()
+        self._database = endpoint.borrowed or (endpoint.opener and endpoint.opener())
+        self._is_new = endpoint.path is not None and not endpoint.path.exists()
+        name = options.schema or "main"
+        if self._is_new:
+            # The file is made by the first load, so that a refusal or a plan leaves none.
+            assert endpoint.path is not None
+            self.dialect = DuckDBDialect(name, duck.database_name(endpoint.path))
+        else:
+            with _errors():
+                self.dialect = DuckDBDialect(name, self._open().sql("SELECT current_database()").fetchall()[0][0])
+
+    def connect(self) -> Session:
+        # A cursor is a connection of its own, so a caller's transaction and settings are never touched.
+        with _errors():
+            return DuckDBSession(self._open().cursor(), self.dialect)
+
+    def inspect(self, names: Sequence[str]) -> list[Stored]:
+        if self._database is None:
+            self.note_missing(schema=self.dialect.schema != "main", loads=True)
+            return [Stored(name) for name in names]
+        return super().inspect(names)
+
+    def close(self) -> None:
+        super().close()
+        if self._database is None or self.endpoint.borrowed is not None:
+            return
+        with _errors(), closing(self._database) as database:
+            unused = self._is_new and not database.sql(_ANY_TABLE, params=[schema.OWN_PREFIX + "loads"]).fetchall()
+        self._database = None
+        if unused and self.endpoint.path is not None:
+            self.endpoint.path.unlink(missing_ok=True)
+
+    def _open(self) -> duckdb.DuckDBPyConnection:
+        with self._open_lock:
+            if self._database is None:
+                assert self.endpoint.path is not None
+                self._database = duck.open_file(
+                    self.endpoint.path, self.endpoint.parameters, self.options.read_only, self.options.workers
+                )
+            database: duckdb.DuckDBPyConnection = self._database
+            return database
+
+
+_ANY_TABLE = "SELECT 1 FROM duckdb_tables() WHERE table_name <> ? LIMIT 1"
+_EXACT_TYPES = {name: Type(kind) for kind, name in DuckDBDialect.types.items()} | {
+    "TIMESTAMP_NS": Type(Kind.TIMESTAMP, nanoseconds=True)
+}
+# The nearest logical type for those that we never create. Any other travels as text.
+_GUARDED_TYPES = {
+    "TINYINT": schema.INT16,
+    "UTINYINT": schema.INT16,
+    "USMALLINT": schema.INT32,
+    "UINTEGER": schema.INT64,
+    "UBIGINT": schema.decimal(20, 0),
+    "HUGEINT": schema.decimal(38, 0),
+    "UHUGEINT": schema.decimal(38, 0),
+    "TIMESTAMP_S": schema.TIMESTAMP,
+    "TIMESTAMP_MS": schema.TIMESTAMP,
+}
+
+
+def _stored_column(name: str, declared: str, nullable: bool, has_default: bool) -> StoredColumn:
+    exact = schema.parse_type(declared) if re.fullmatch(r"DECIMAL\(.*\)", declared) else _EXACT_TYPES.get(declared)
+    logical = exact or _GUARDED_TYPES.get(declared, TEXT)
+    return StoredColumn(name, logical, declared, nullable, guarded=exact is None, has_default=has_default)
+
+
+def _ascii_lower(name: str) -> bytes:
+    """DuckDB ignores the case of ASCII letters only."""
+    return name.encode().lower()
+
+
+def _errors() -> AbstractContextManager[None]:
+    return duck.errors(TargetError)

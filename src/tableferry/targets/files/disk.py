@@ -1,0 +1,109 @@
+"""The file system's part in all or nothing: locks that end with their process, and swapping two folders."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_CURRENT_FOLDER = -100
+_EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
+_SET_ASIDE = "old"
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Raises BlockingIOError if another holds the lock and `wait` is off."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def held_folder(parent: Path, name: str) -> Iterator[Path]:
+    """A new private folder, locked for as long as it is in use, and then removed."""
+    folder = parent / name
+    while True:
+        # Another run may remove the empty parent, or take the folder for abandoned before we have locked it.
+        with suppress(FileNotFoundError):
+            folder.mkdir(0o700, parents=True)
+            lock = locked(folder)
+            lock.__enter__()
+            if folder.exists():
+                break
+            lock.__exit__(None, None, None)
+    try:
+        yield folder
+    finally:
+        finish_swap(folder, parent.parent)
+        shutil.rmtree(folder, ignore_errors=True)
+        lock.__exit__(None, None, None)
+
+
+def abandoned_folders(parent: Path) -> Iterator[Path]:
+    """The held folders whose process has died. Each is locked while the caller deals with it."""
+    for folder in parent.glob("*/"):
+        with suppress(BlockingIOError, FileNotFoundError, PermissionError), locked(folder, wait=False):
+            yield folder
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def link(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:  # the file system has no hard links
+        shutil.copy2(source, destination)
+
+
+def swap(new: Path, current: Path) -> None:
+    """Put `new`, which is inside a held folder, in the place of `current`."""
+    _sync(new)
+    if not current.exists():
+        new.rename(current)
+    elif not _exchange(new, current.resolve()):
+        # Network file systems cannot exchange. There the table is absent for an instant; `finish_swap` mends a crash.
+        (new.parent / _SET_ASIDE).mkdir()
+        current.rename(new.parent / _SET_ASIDE / current.name)
+        new.rename(current)
+    _sync(current.parent)
+
+
+def finish_swap(held: Path, root: Path) -> None:
+    """Put back a table that was set aside and never replaced."""
+    for table in (held / _SET_ASIDE).glob("*/"):
+        if not (root / table.name).exists():
+            table.rename(root / table.name)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    libc = ctypes.CDLL(None, use_errno=True)
+    if sys.platform == "darwin":
+        failed = libc.renamex_np(bytes(one), bytes(other), _EXCHANGE)
+    elif hasattr(libc, "renameat2"):
+        failed = libc.renameat2(_CURRENT_FOLDER, bytes(one), _CURRENT_FOLDER, bytes(other), _EXCHANGE)
+    else:
+        return False
+    if failed and (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        raise OSError(code, os.strerror(code), str(other))
+    return not failed
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,208 @@
+"""How one database spells things, and what it can hold. Pure: nothing here connects."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from tableferry.errors import Refused, UsageError
+from tableferry.schema import TEXT, TEXTS, Column, Kind, Type
+from tableferry.targets.base import Landing, StoredColumn
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Check
+
+# Stands for a bound value until `Dialect.bindable` puts the driver's own mark there. No name can hold it.
+BOUND = "\0"
+
+_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_$]*")
+# A sum of decimals with more digits than this could pass 38.
+_SUMMABLE_DIGITS = 24
+
+
+class Dialect(ABC):
+    title: ClassVar[str]
+    # The SQL type for each kind that `storage` can return. It may use {precision} and {scale}.
+    types: ClassVar[Mapping[Kind, str]]
+    longest_name: ClassVar[int]  # in bytes
+    most_columns: ClassVar[int] = 4096
+    placeholder: ClassVar[str] = "%s"
+    # DDL neither commits nor outlives a transaction.
+    transactional_ddl: ClassVar[bool] = True
+    # A column's type can change inside a transaction.
+    transactional_retype: ClassVar[bool] = True
+    # Column stores rewrite less when a changed row is deleted and inserted than when it is updated.
+    merges_by_reinserting: ClassVar[bool] = False
+    enforces_keys: ClassVar[bool] = False
+
+    def __init__(self, schema: str) -> None:
+        self.schema = schema  # exactly as the catalog has it
+
+    # Names
+
+    @staticmethod
+    def fold_case(name: str) -> str:
+        """What the database makes of this name when it is typed without quotes."""
+        return name
+
+    @classmethod
+    def land(cls, name: str) -> str:
+        if not name or BOUND in name or len(name.encode()) > cls.longest_name:
+            raise Refused(
+                f"{cls.title} cannot hold the name {name!r}: a name has 1 to {cls.longest_name} bytes and no NUL. "
+                "Rename a table with -t OLD=NEW, or a column with AS in a --query."
+            )
+        return cls.fold_case(name) if _PLAIN_NAME.fullmatch(name) else name
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def table(self, name: str) -> str:
+        return f"{self.quote(self.schema)}.{self.quote(name)}"
+
+    def temporary_table(self, name: str) -> str:
+        return self.quote(name)
+
+    def bindable(self, statement: str) -> str:
+        """For a statement that is run with parameters."""
+        escaped = statement.replace("%", "%%") if self.placeholder == "%s" else statement
+        return escaped.replace(BOUND, self.placeholder)
+
+    # Types
+
+    def storage(self, source: Type) -> Type:
+        """The logical type of a new column for these values. Give headroom where a type cannot change later."""
+        return Type(source.kind) if source.length is not None else source
+
+    def type_name(self, stored: Type) -> str:
+        return self.types[stored.kind].format(precision=stored.precision, scale=stored.scale)
+
+    def new_column(self, name: str, source: Type) -> StoredColumn:
+        stored = self.storage(source)
+        return StoredColumn(name, stored, self.type_name(stored))
+
+    def checks(self, column: StoredColumn) -> list[Check]:
+        return []
+
+    def can_widen(self, stored: StoredColumn, wider: StoredColumn) -> bool:
+        return True
+
+    def staged_type(self, column: StoredColumn) -> str:
+        """The column's type in the temporary table. JSON waits there as text, which is how it is checked."""
+        return self.type_name(TEXT if column.type.kind in TEXTS else column.type)
+
+    def unstaged(self, column: StoredColumn, staged: str) -> str:
+        """The expression that makes the stored value of a staged one.
+
+        Never an explicit cast to a sized text: that cuts silently, where an assignment fails.
+        """
+        needs_cast = column.guarded or column.type.kind in (Kind.JSON, Kind.UUID)
+        return f"CAST({staged} AS {column.declared})" if needs_cast else staged
+
+    def loads_directly(self, columns: Sequence[StoredColumn]) -> bool:
+        """Whether these can load straight into their emptied table, and be checked there before the commit."""
+        return False
+
+    def readable(self, column: Column) -> str:
+        """What to select so that `Session.read` gets a stored column as its `type`."""
+        name = self.quote(column.name)
+        return f"CAST({name} AS {self.type_name(TEXT)})" if column.type.kind in TEXTS else name
+
+    # Totals. Each `value` is a staged column, or a stored one where `loads_directly` allows.
+
+    @abstractmethod
+    def ticks(self, value: str, logical: Type) -> str:
+        """A date as days since 1970; a time, duration or timestamp as microseconds, or nanoseconds if it has them."""
+
+    def byte_length(self, value: str, logical: Type) -> str:
+        return f"OCTET_LENGTH({value})"
+
+    def integer_sum(self, value: str) -> str:
+        return f"SUM(CAST({value} AS DECIMAL(38,0)))"
+
+    def decimal_sums(self, value: str, logical: Type) -> list[tuple[str, int]]:
+        """Sums that cannot overflow, each with the power of ten that makes it a share of the digits' total."""
+        if logical.precision <= _SUMMABLE_DIGITS:
+            return [(f"SUM({value})", logical.scale)]
+        # Cut as text, since dividing a 38-digit decimal rounds or overflows in most engines.
+        digits = f"LPAD(REPLACE(REPLACE(CAST({value} AS VARCHAR(48)), '.', ''), '-', ''), 40, '0')"
+        halves = (
+            (f"CAST({side}({digits}, 20) AS DECIMAL(24,0))", power) for side, power in (("LEFT", 20), ("RIGHT", 0))
+        )
+        return [(f"SUM(CASE WHEN {value} < 0 THEN -{half} ELSE {half} END)", power) for half, power in halves]
+
+    def special_float(self, name: str) -> str:
+        """`name` is NaN, Infinity or -Infinity. NaN must equal itself and sort above the rest."""
+        return f"CAST('{name}' AS DOUBLE PRECISION)"
+
+    # Merging
+
+    def identity(self, value: str, column: StoredColumn) -> list[str]:
+        """Expressions that are all equal exactly when two values are the same."""
+        return [value]
+
+    def same_key(self, left: str, right: str, column: StoredColumn) -> str:
+        """NULL matches NULL, in a form that the database can still join by hashing."""
+        filler = f"CAST('{_FILLERS.get(column.type.kind, '0')}' AS {self.type_name(column.type)})"
+        sides = (self.identity(f"COALESCE({value}, {filler})", column) for value in (left, right))
+        equal = [f"{ours} = {theirs}" for ours, theirs in zip(*sides, strict=True)]
+        return " AND ".join(
+            [*equal, f"CASE WHEN {left} IS NULL THEN 1 ELSE 0 END = CASE WHEN {right} IS NULL THEN 1 ELSE 0 END"]
+        )
+
+    def now(self) -> str:
+        return "CURRENT_TIMESTAMP"
+
+    # Statements
+
+    def create_schema(self) -> str:
+        return f"CREATE SCHEMA IF NOT EXISTS {self.quote(self.schema)}"
+
+    def create_table(self, landing: Landing) -> str:
+        if landing.sort_key or landing.dist_key:
+            raise UsageError(f"--sort-key and --dist-key are for Redshift, not {self.title}. Leave them out.")
+        columns = ", ".join(f"{self.quote(column.name)} {column.declared}" for column in landing.columns)
+        return f"CREATE TABLE {self.table(landing.name)} ({columns})"
+
+    def create_temporary(self, table: str, columns: Sequence[StoredColumn]) -> list[str]:
+        listed = ", ".join(f"{self.quote(column.name)} {self.staged_type(column)}" for column in columns)
+        return [f"CREATE TEMPORARY TABLE {table} ({listed})"]
+
+    def drop_temporary(self, table: str) -> list[str]:
+        return [f"DROP TABLE IF EXISTS {table}"]
+
+    @abstractmethod
+    def describe_load(self, table: str, columns: Sequence[StoredColumn]) -> list[str]:
+        """The statements that `Session.load` runs, for `plan`."""
+
+    def add_column(self, table: str, column: StoredColumn) -> str:
+        return f"ALTER TABLE {table} ADD COLUMN {self.quote(column.name)} {column.declared}"
+
+    def widen_column(self, table: str, column: StoredColumn) -> str:
+        return f"ALTER TABLE {table} ALTER COLUMN {self.quote(column.name)} TYPE {column.declared}"
+
+    @abstractmethod
+    def lock(self, landing: Landing) -> list[str]:
+        """What keeps other writers off the table until the commit. With `transactional_ddl` it may not exist yet."""
+
+    def insert(self, table: str, names: str, select: str) -> str:
+        return f"INSERT INTO {table} ({names}) {select}"
+
+    def overwrite(self, table: str, names: str, select: str) -> list[str]:
+        """Replace all the rows inside the transaction. The last statement's count is of the new rows."""
+        return [f"DELETE FROM {table}", self.insert(table, names, select)]
+
+
+# Any valid value of each kind.
+_FILLERS = {
+    Kind.BINARY: "00",
+    Kind.BOOLEAN: "false",
+    Kind.DATE: "2000-01-01",
+    Kind.DURATION: "00:00:00",
+    Kind.TIME: "00:00:00",
+    Kind.TIMESTAMP: "2000-01-01 00:00:00",
+    Kind.TIMESTAMPTZ: "2000-01-01 00:00:00",
+    Kind.UUID: "00000000-0000-0000-0000-000000000000",
+}

@@ -1,0 +1,83 @@
+"""`_tableferry_loads`: a row for each publish, only ever inserted into."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC
+from typing import Any
+
+import msgspec
+
+from tableferry import records
+from tableferry.records import Load
+from tableferry.schema import INT64, OWN_PREFIX, TEXT, TIMESTAMP
+from tableferry.targets.base import Stored
+from tableferry.targets.sql.dialect import BOUND, Dialect
+
+_COLUMNS = {
+    "format_version": INT64,
+    "table_name": TEXT,
+    "load_number": INT64,
+    "run_id": TEXT,
+    "load_mode": TEXT,
+    "source_name": TEXT,
+    "source_table": TEXT,
+    "row_count": INT64,
+    "loaded_at_utc": TIMESTAMP,
+    "cursor_position": TEXT,
+    "record": TEXT,  # the whole `Load` as JSON; the other columns repeat parts of it for queries
+}
+_LONGEST_RECORD = 65_000  # Redshift's text ends at 65,535 bytes
+
+
+class LoadsTable:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self.name = dialect.land(OWN_PREFIX + "loads")
+        self._table = dialect.table(self.name)
+
+    def create(self) -> str:
+        columns = [f"{name} {self._dialect.new_column(name, kind).declared}" for name, kind in _COLUMNS.items()]
+        key = ["PRIMARY KEY (table_name, load_number)"] * self._dialect.enforces_keys
+        return f"CREATE TABLE IF NOT EXISTS {self._table} ({', '.join(columns + key)})"
+
+    def select(self, names: Sequence[str], run_id: str) -> tuple[str, list[object]]:
+        """Each table's last record, and any of this run's."""
+        listed = ", ".join(BOUND * len(names))
+        statement = (
+            f"SELECT l.table_name, l.format_version, l.record FROM {self._table} l JOIN "
+            f"(SELECT table_name, MAX(load_number) AS newest FROM {self._table} WHERE table_name IN ({listed}) "
+            f"GROUP BY table_name) n ON n.table_name = l.table_name "
+            f"WHERE l.load_number = n.newest OR l.run_id = {BOUND} ORDER BY l.load_number"
+        )
+        return self._dialect.bindable(statement), [*names, run_id]
+
+    def with_records(self, tables: Sequence[Stored], rows: Sequence[Sequence[Any]], run_id: str) -> list[Stored]:
+        by_name = {table.name: table for table in tables}
+        for name, version, record in rows:
+            records.require_known_version(version, self.name)
+            load, table = msgspec.json.decode(record, type=Load), by_name[name]
+            by_name[name] = replace(table, last=load, has_run=table.has_run or load.run_id == run_id)
+        return [by_name[table.name] for table in tables]
+
+    def insert(self) -> str:
+        """Inserts nothing if another run has published since we looked."""
+        values = ", ".join(
+            BOUND if kind is TEXT else f"CAST({BOUND} AS {self._dialect.type_name(kind)})" for kind in _COLUMNS.values()
+        )
+        return self._dialect.bindable(
+            f"INSERT INTO {self._table} ({', '.join(_COLUMNS)}) SELECT {values} FROM "
+            f"(SELECT COUNT(*) AS taken FROM {self._table} WHERE table_name = {BOUND} AND load_number >= {BOUND}) l "
+            "WHERE taken = 0"
+        )
+
+    def parameters(self, name: str, load: Load) -> list[object]:
+        loaded_at = load.loaded_at.astimezone(UTC).replace(tzinfo=None).isoformat(" ")
+        summary = (load.number, load.run_id, load.mode, load.source, load.source_table, load.rows, loaded_at)
+        return [records.FORMAT_VERSION, name, *summary, load.position, _encode(load), name, load.number]
+
+
+def _encode(load: Load) -> str:
+    # A very wide table's totals are the first to go: no later run needs them.
+    shorter = msgspec.structs.replace(load, totals={})
+    forms = (msgspec.json.encode(form) for form in (load, shorter, msgspec.structs.replace(shorter, types={})))
+    return next(form for form in forms if len(form) <= _LONGEST_RECORD).decode()

@@ -1,0 +1,203 @@
+"""The statements of one table's load, built apart from running them so that `plan` can show the very same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tableferry.errors import Refused
+from tableferry.records import digest
+from tableferry.schema import OWN_PREFIX
+from tableferry.targets.base import DELETED_AT, Landing, StoredColumn
+from tableferry.targets.sql.dialect import Dialect
+from tableferry.targets.sql.loads import LoadsTable
+from tableferry.targets.sql.measure import TotalsQuery
+
+
+@dataclass(frozen=True)
+class Step:
+    sql: str
+    # What its row count means. "reinserted" rows are deleted here and counted again when they are inserted.
+    counts: Literal["inserted", "updated", "reinserted", "deleted"] | None = None
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A query that must find no row. It selects `columns`, for the message."""
+
+    sql: str
+    columns: Sequence[StoredColumn]
+    finds: Literal["changed value", "repeated key"]
+
+
+class Script:
+    def __init__(self, dialect: Dialect, landing: Landing) -> None:
+        if len(landing.columns) > dialect.most_columns:
+            raise Refused(
+                f"{dialect.title} holds at most {dialect.most_columns:,} columns in a table, and {landing.name!r} has "
+                f"{len(landing.columns):,}. Choose among them with --columns or --exclude-columns."
+            )
+        self._dialect = dialect
+        self._landing = landing
+        self.table = dialect.table(landing.name)
+        self._names = ", ".join(dialect.quote(column.name) for column in landing.columns)
+        self._picks_winners = landing.mode == "merge" and not landing.key_is_unique
+        # The rows go straight into their table, inside the publishing transaction.
+        self.direct = (
+            (landing.creates or landing.mode == "replace")
+            and not (landing.staged_in or landing.added or landing.widened or self._picks_winners)
+            and not any(column.guarded for column in landing.columns)
+            and dialect.loads_directly(landing.columns)
+        )
+        self.gone = self._temporary("gone") if landing.deletes != "keep" else None
+        if landing.staged_in:
+            self.staged = dialect.table(landing.staged_in)
+        else:
+            self.staged = self.table if self.direct else self._temporary("stage")
+
+    def before_load(self) -> list[str]:
+        if self.direct or self._landing.staged_in:
+            return []
+        return self._dialect.create_temporary(self.staged, self._landing.columns)
+
+    def totals(self) -> TotalsQuery:
+        return TotalsQuery(self._dialect, self.staged, () if self._landing.staged_in else self._landing.columns)
+
+    def guards(self) -> list[Guard]:
+        guards = [self._cast_guard(column) for column in self._landing.columns if column.guarded]
+        return (guards if not self._landing.staged_in else []) + ([self._tie_guard()] if self._picks_winners else [])
+
+    def before_transaction(self) -> list[str]:
+        if not self._dialect.transactional_ddl:
+            return self._create_or_add() + self._widen()
+        return [] if self._dialect.transactional_retype else self._widen()
+
+    def open_transaction(self) -> list[str]:
+        statements = self._dialect.lock(self._landing)
+        if self._dialect.transactional_ddl:
+            statements += self._create_or_add() + (self._widen() if self._dialect.transactional_retype else [])
+        return statements + ([f"DELETE FROM {self.table}"] if self.direct and not self._landing.creates else [])
+
+    def steps(self) -> list[Step]:
+        if self.direct:
+            return []
+        landing, dialect = self._landing, self._dialect
+        select = f"SELECT {', '.join(map(self._value, landing.columns))} FROM {self._rows()}"
+        insert = Step(dialect.insert(self.table, self._names, select), "inserted")
+        # Where DDL commits, another run may have created and filled the table meanwhile; the record then stops us.
+        if landing.creates or landing.mode == "append":
+            return [insert]
+        if landing.mode == "replace":
+            *first, last = dialect.overwrite(self.table, self._names, select)
+            return [*map(Step, first), Step(last, "inserted")]
+        return self._merge(select, insert) + self._deletes()
+
+    def after_publish(self) -> list[str]:
+        return [f"DROP TABLE IF EXISTS {self.staged}"] if self._landing.staged_in else []
+
+    def clean_up(self) -> list[str]:
+        temporary = [self.staged] * bool(self.before_load()) + ([self.gone] if self.gone else [])
+        return [statement for table in temporary for statement in self._dialect.drop_temporary(table)]
+
+    def listing(self) -> list[str]:
+        """Everything, in the order in which `SqlStage` runs it."""
+        dialect, landing = self._dialect, self._landing
+        load = [] if landing.staged_in else dialect.describe_load(self.staged, landing.columns)
+        load = [*self.before_load(), *load, *self.totals().statements]
+        if self.gone:
+            load += dialect.create_temporary(self.gone, landing.key_columns)
+            load += dialect.describe_load(self.gone, landing.key_columns)
+            load += TotalsQuery(dialect, self.gone, landing.key_columns).statements
+        opening = [*self.before_transaction(), "BEGIN", *self.open_transaction()]
+        guards = [guard.sql for guard in self.guards()]
+        closing = [LoadsTable(dialect).insert(), *(step.sql for step in self.steps()), "COMMIT"]
+        return (
+            (opening + load if self.direct else load + guards + opening)
+            + closing
+            + self.after_publish()
+            + self.clean_up()
+        )
+
+    def _temporary(self, purpose: str) -> str:
+        return self._dialect.temporary_table(self._dialect.land(f"{OWN_PREFIX}{purpose}_{digest(self._landing.name)}"))
+
+    def _create_or_add(self) -> list[str]:
+        if self._landing.creates:
+            return [self._dialect.create_table(self._landing)]
+        return [self._dialect.add_column(self.table, column) for column in self._landing.added]
+
+    def _widen(self) -> list[str]:
+        return [self._dialect.widen_column(self.table, column) for column in self._landing.widened]
+
+    def _value(self, column: StoredColumn) -> str:
+        staged = f"s.{self._dialect.quote(column.name)}"
+        return staged if self._landing.staged_in else self._dialect.unstaged(column, staged)
+
+    def _rows(self) -> str:
+        if not self._picks_winners:
+            return f"{self.staged} s"
+        ranked = f"SELECT {self._names}, ROW_NUMBER() OVER ({self._window()}) AS tableferry_rank FROM {self.staged}"
+        return f"(SELECT {self._names} FROM ({ranked}) r WHERE tableferry_rank = 1) s"
+
+    def _key(self) -> str:
+        dialect = self._dialect
+        return ", ".join(
+            part
+            for column in self._landing.key_columns
+            for part in dialect.identity(dialect.quote(column.name), column)
+        )
+
+    def _window(self) -> str:
+        order = self._dialect.quote(self._landing.cursor or self._landing.key[0])
+        return f"PARTITION BY {self._key()} ORDER BY {order} DESC NULLS LAST"
+
+    def _tie_guard(self) -> Guard:
+        """Finds a key whose newest rows differ, so that nothing says which should win."""
+        keys = ", ".join(self._dialect.quote(column.name) for column in self._landing.key_columns)
+        ranked = (
+            f"SELECT {self._names}, RANK() OVER ({self._window()}) AS tableferry_rank, "
+            f"COUNT(*) OVER (PARTITION BY {self._key()}) AS tableferry_rows FROM {self.staged}"
+        )
+        newest = f"SELECT DISTINCT {self._names} FROM ({ranked}) r WHERE tableferry_rank = 1 AND tableferry_rows > 1"
+        sql = f"SELECT {keys} FROM ({newest}) n GROUP BY {self._key()} HAVING COUNT(*) > 1 LIMIT 1"
+        return Guard(sql, self._landing.key_columns, "repeated key")
+
+    def _cast_guard(self, column: StoredColumn) -> Guard:
+        name = self._dialect.quote(column.name)
+        back = f"CAST({self._dialect.unstaged(column, name)} AS {self._dialect.staged_type(column)})"
+        sql = f"SELECT {name} FROM {self.staged} WHERE {name} IS NOT NULL AND NOT COALESCE({back} = {name}, FALSE) LIMIT 1"
+        return Guard(sql, [column], "changed value")
+
+    def _matches(self) -> str:
+        # The table goes by its own name: Redshift's DELETE takes no alias.
+        dialect = self._dialect
+        return " AND ".join(
+            dialect.same_key(f"{self.table}.{dialect.quote(column.name)}", self._value(column), column)
+            for column in self._landing.key_columns
+        )
+
+    def _merge(self, select: str, insert: Step) -> list[Step]:
+        landing, dialect = self._landing, self._dialect
+        loaded = {column.name for column in landing.columns}
+        if dialect.merges_by_reinserting and all(column.name in loaded for column in landing.stored.columns or ()):
+            return [
+                Step(f"DELETE FROM {self.table} USING {self._rows()} WHERE {self._matches()}", "reinserted"),
+                insert,
+            ]
+        absent = f"{select} WHERE NOT EXISTS (SELECT 1 FROM {self.table} WHERE {self._matches()})"
+        add = Step(dialect.insert(self.table, self._names, absent), "inserted")
+        others = [column for column in landing.columns if column.name not in landing.key]
+        if not others:
+            return [add]
+        assignments = ", ".join(f"{dialect.quote(column.name)} = {self._value(column)}" for column in others)
+        return [
+            Step(f"UPDATE {self.table} SET {assignments} FROM {self._rows()} WHERE {self._matches()}", "updated"),
+            add,
+        ]
+
+    def _deletes(self) -> list[Step]:
+        if self._landing.deletes == "delete":
+            return [Step(f"DELETE FROM {self.table} USING {self.gone} s WHERE {self._matches()}", "deleted")]
+        if self._landing.deletes == "mark":
+            mark = f"{self._dialect.quote(self._dialect.land(DELETED_AT))} = {self._dialect.now()}"
+            return [Step(f"UPDATE {self.table} SET {mark} FROM {self.gone} s WHERE {self._matches()}", "deleted")]
+        return []

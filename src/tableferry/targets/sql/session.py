@@ -1,0 +1,64 @@
+"""One connection to a SQL target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tableferry.schema import Column
+from tableferry.targets.base import Stored, StoredColumn
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Batches, Streams
+
+
+class Session(ABC):
+    """Commits each statement unless `begin` was called, and works in UTC.
+
+    A driver's error becomes a `TargetError`, transient if a retry may help. An error that a stream raises during
+    `load` passes through as it is. A statement with no parameters is sent as it stands, with any % or ? in it.
+    """
+
+    @abstractmethod
+    def run(self, statement: str, parameters: Sequence[object] = ()) -> int:
+        """Returns how many rows an INSERT, UPDATE or DELETE changed."""
+
+    @abstractmethod
+    def rows(self, statement: str, parameters: Sequence[object] = ()) -> list[Sequence[Any]]:
+        """For a small result. Numbers come back exactly: as int or Decimal, and as float only if they are floats."""
+
+    def run_all(self, statements: Sequence[str]) -> None:
+        """In one round trip, where the driver can."""
+        for statement in statements:
+            self.run(statement)
+
+    def begin(self, first: Sequence[str]) -> None:
+        self.run_all(["BEGIN", *first])
+
+    def commit(self) -> None:
+        self.run("COMMIT")
+
+    def rollback(self) -> None:
+        """Also called when no transaction is open. Raises if the connection is lost."""
+        self.run("ROLLBACK")
+
+    @abstractmethod
+    def tables(self, names: Sequence[str]) -> tuple[bool, dict[str, Stored]]:
+        """Whether the schema exists, and those of the tables that it has, with their columns, by the name asked for."""
+
+    @abstractmethod
+    def load(self, table: str, columns: Sequence[StoredColumn], streams: Streams) -> None:
+        """Put all the batches into the quoted `table`: a temporary one, or the real one if `Dialect.loads_directly`."""
+
+    @abstractmethod
+    def read(self, statement: str, columns: Sequence[Column]) -> Batches:
+        """A result of any size, in bounded batches of `arrow_schema(columns)`. Also called inside a transaction."""
+
+    @abstractmethod
+    def cancel(self) -> None:
+        """Interrupt the running statement. Called from another thread."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close our own connection, or put a borrowed one's settings back."""

@@ -1,0 +1,140 @@
+"""Running one table's script."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from tableferry.errors import CheckFailed, Conflict, Misfit, TargetError
+from tableferry.records import Load
+from tableferry.retry import is_transient, retrying
+from tableferry.schema import Column
+from tableferry.targets.base import Changes, Landing, RepeatedKey, Stage
+from tableferry.targets.sql.dialect import Dialect
+from tableferry.targets.sql.loads import LoadsTable
+from tableferry.targets.sql.measure import TotalsQuery
+from tableferry.targets.sql.script import Script
+from tableferry.targets.sql.session import Session
+from tableferry.totals import Totals
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Batches, Reader, Streams
+
+log = logging.getLogger(__name__)
+
+
+class SqlStage(Stage):
+    def __init__(self, dialect: Dialect, session: Session, landing: Landing) -> None:
+        self._dialect = dialect
+        self._session = session
+        self._landing = landing
+        self._script = Script(dialect, landing)
+        self._in_transaction = False
+        self._staged_rows = 0
+
+    def load(self, streams: Streams) -> Totals:
+        if self._script.direct:
+            self._begin()
+        self._session.run_all(self._script.before_load())
+        if not self._landing.staged_in:
+            self._session.load(self._script.staged, self._landing.columns, streams)
+        totals = self._measure(self._script.totals())
+        self._staged_rows = totals.rows
+        return totals
+
+    def load_gone(self, keys: Streams) -> Totals:
+        table, columns = self._script.gone, self._landing.key_columns
+        assert table is not None
+        self._session.run_all(self._dialect.create_temporary(table, columns))
+        self._session.load(table, columns, keys)
+        return self._measure(TotalsQuery(self._dialect, table, columns))
+
+    def publish(self, record: Load, approve: Callable[[Reader], None] | None = None) -> Changes:
+        self._run_guards()
+        self._session.run_all(self._script.before_transaction())
+        changes = retrying(lambda: self._transact(record, approve), when=self._can_transact_again)
+        try:
+            self._session.run_all(self._script.after_publish())
+        except TargetError as error:
+            log.warning("%s is published, but its staged rows could not be dropped: %s", self._landing.name, error)
+        return changes
+
+    def end(self) -> None:
+        """Undo what was not published. If this raises, the session is unfit for further use."""
+        self._roll_back()
+        self._session.run_all(self._script.clean_up())
+
+    def _measure(self, query: TotalsQuery) -> Totals:
+        return query.totals([self._session.rows(statement)[0] for statement in query.statements])
+
+    def _run_guards(self) -> None:
+        for guard in self._script.guards():
+            for row in self._session.rows(guard.sql):
+                column = guard.columns[0]
+                if guard.finds == "changed value":
+                    reason = f"would not be the same as {column.declared}"
+                    raise Misfit(row[0], reason, remedy=None, column=column.name)
+                raise RepeatedKey(dict(zip((column.name for column in guard.columns), row, strict=True)))
+
+    def _begin(self) -> None:
+        self._in_transaction = True
+        try:
+            self._session.begin(self._script.open_transaction())
+        except TargetError:
+            # Creating or altering the table fails if another run has just done the same.
+            self._roll_back()
+            now = self._session.tables([self._landing.name])[1].get(self._landing.name)
+            if now is not None and self._landing.creates:
+                raise self._conflict() from None
+            raise
+
+    def _roll_back(self) -> None:
+        if self._in_transaction:
+            self._session.rollback()
+            self._in_transaction = False
+
+    def _transact(self, record: Load, approve: Callable[[Reader], None] | None) -> Changes:
+        if not self._script.direct:
+            self._begin()
+        loads = LoadsTable(self._dialect)
+        if self._session.run(loads.insert(), loads.parameters(self._landing.name, record)) != 1:
+            raise self._conflict()
+        counts = Counter[str | None](inserted=self._staged_rows if self._script.direct else 0)
+        for step in self._script.steps():
+            counts[step.counts] += self._session.run(step.sql)
+        self._require_all_rows(counts["inserted"] + counts["updated"])
+        if approve is not None:
+            approve(self._read)
+        self._session.commit()
+        self._in_transaction = False
+        again = min(counts["reinserted"], counts["inserted"])
+        return Changes(counts["inserted"] - again, counts["updated"] + again, counts["deleted"])
+
+    def _can_transact_again(self, error: BaseException) -> bool:
+        """Only while the connection lives, and the staged rows with it. Other faults are for the engine to retry."""
+        if self._script.direct or not is_transient(error):
+            return False
+        try:
+            self._roll_back()
+        except TargetError:
+            return False
+        return True
+
+    def _require_all_rows(self, written: int) -> None:
+        # A trigger or an error table can divert rows while the statement succeeds.
+        landing = self._landing
+        counts_each = landing.mode != "merge" or (landing.key_is_unique and len(landing.key) < len(landing.columns))
+        if counts_each and written < self._staged_rows:
+            raise CheckFailed(
+                f"Table {landing.name!r} took {written:,} of {self._staged_rows:,} rows, so it is left as it was. "
+                "Look for a trigger, rule or error logging on it that diverts rows."
+            )
+
+    def _read(self, columns: Sequence[Column]) -> Batches:
+        selected = ", ".join(map(self._dialect.readable, columns))
+        return self._session.read(f"SELECT {selected} FROM {self._script.table}", columns)
+
+    def _conflict(self) -> Conflict:
+        return Conflict.over(self._landing.name)

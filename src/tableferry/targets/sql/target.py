@@ -1,0 +1,125 @@
+"""The `Target` that every SQL database is."""
+
+from __future__ import annotations
+
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tableferry.endpoint import Endpoint
+from tableferry.errors import TargetError, UsageError
+from tableferry.pool import Pool
+from tableferry.schema import Column, Type
+from tableferry.targets.base import Landing, Stage, Stored, StoredColumn, Target, TargetOptions
+from tableferry.targets.sql.dialect import Dialect
+from tableferry.targets.sql.loads import LoadsTable
+from tableferry.targets.sql.script import Script
+from tableferry.targets.sql.session import Session
+from tableferry.targets.sql.stage import SqlStage
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Batches, Check
+
+# Small tables spend their time waiting for replies, so more of them load at once than there are cores.
+_TABLES_AT_ONCE = 8
+
+
+class SqlTarget(Target):
+    """A subclass calls this `__init__`, sets `dialect`, and says how to connect."""
+
+    dialect: Dialect
+
+    def __init__(self, endpoint: Endpoint, options: TargetOptions) -> None:
+        if options.format is not None:
+            raise UsageError(f"--format is for a folder or S3, and {endpoint} is a database. Leave it out.")
+        self.endpoint = endpoint
+        self.options = options
+        self.concurrency = 1 if endpoint.borrowed is not None else _TABLES_AT_ONCE
+        self.sessions = Pool(self.connect, lambda session: session.close(), self.concurrency)
+        self._setup: list[str] = []
+        self._setup_lock = threading.Lock()
+
+    @abstractmethod
+    def connect(self) -> Session: ...
+
+    def table_name(self, name: str) -> str:
+        return self.dialect.land(name)
+
+    def column_name(self, name: str) -> str:
+        return self.dialect.land(name)
+
+    def new_column(self, name: str, source: Type) -> StoredColumn:
+        return self.dialect.new_column(name, source)
+
+    def existing_column(self, stored: StoredColumn, source: Type) -> StoredColumn:
+        # Where we would create just this type, the values can travel as they would to a new column.
+        fresh = self.new_column(stored.name, source)
+        return replace(stored, type=fresh.type) if fresh.declared == stored.declared and not stored.guarded else stored
+
+    def widen(self, table: str, stored: StoredColumn, wider: StoredColumn) -> tuple[bool, str]:
+        return self.dialect.can_widen(stored, wider), self.dialect.widen_column(self.dialect.table(table), wider)
+
+    def checks(self, column: StoredColumn) -> list[Check]:
+        return self.dialect.checks(column)
+
+    def inspect(self, names: Sequence[str]) -> list[Stored]:
+        loads = LoadsTable(self.dialect)
+        with self.sessions.connection() as session:
+            has_schema, found = session.tables([*names, loads.name])
+            tables = [found.get(name, Stored(name)) for name in names]
+            self.note_missing(schema=not has_schema, loads=loads.name not in found)
+            if loads.name not in found:
+                return tables
+            rows = session.rows(*loads.select([table.name for table in tables], self.options.run_id))
+        return loads.with_records(tables, rows, self.options.run_id)
+
+    def note_missing(self, *, schema: bool, loads: bool) -> None:
+        # Only what is missing: even IF NOT EXISTS needs the right to create.
+        self._setup = [self.dialect.create_schema()] * schema + [LoadsTable(self.dialect).create()] * loads
+
+    def statements(self, landing: Landing) -> list[str]:
+        return self._setup + Script(self.dialect, landing).listing()
+
+    @contextmanager
+    def stage(self, landing: Landing) -> Iterator[Stage]:
+        with self.sessions.connection() as session:
+            stage = SqlStage(self.dialect, session, landing)
+            try:
+                self._set_up(session)
+                yield stage
+            finally:
+                try:
+                    stage.end()
+                except TargetError:
+                    self.sessions.discard(session)  # which ends its transaction and temporary tables too
+
+    def read(self, name: str, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
+        dialect = self.dialect
+        statement = f"SELECT {', '.join(map(dialect.readable, columns))} FROM {dialect.table(name)}"
+        if since is not None:
+            column, value = since
+            # The value is our own rendering of a number or a time, so it holds no quote.
+            statement += f" WHERE {dialect.quote(column.name)} >= CAST('{value}' AS {dialect.type_name(column.type)})"
+        with self.sessions.connection() as session:
+            yield from session.read(statement, columns)
+
+    def cancel(self) -> None:
+        for session in self.sessions.busy:
+            with suppress(TargetError):
+                session.cancel()
+
+    def close(self) -> None:
+        self.sessions.close()
+
+    def _set_up(self, session: Session) -> None:
+        with self._setup_lock:
+            while self._setup:
+                try:
+                    session.run(self._setup[0])
+                except TargetError:
+                    # Of runs that create the same thing at once, all but one may fail. By now the winner's exists.
+                    session.run(self._setup[0])
+                del self._setup[0]
