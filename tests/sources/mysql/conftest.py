@@ -2,12 +2,12 @@ import pytest
 
 from tableferry.decode.mysql_rows import LOOP
 from tableferry.sources.mysql import plain
-from tests.sources.mysql.support import Database
+from tests.sources.mysql.support import Scratch
 
 
 @pytest.fixture
 def db(mysql_url):
-    database = Database(mysql_url)
+    database = Scratch(mysql_url)
     yield database
     database.drop()
 

@@ -3,22 +3,26 @@
 import socket
 import threading
 import time
-import uuid
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
-import pyarrow as pa
 import pymysql
 
 from tableferry.endpoint import Endpoint, resolve
-from tableferry.schema import arrow_schema
 from tableferry.sources import open_source
 from tableferry.sources.base import Entry, Selection, SourceOptions
+from tests.sources import database
+
+SETTINGS = (
+    "SELECT @@time_zone, @@sql_select_limit, @@sql_mode, @@character_set_client, @@character_set_results,"
+    " @@collation_connection, @@net_write_timeout, @@max_statement_time, @@sql_big_selects, @@tx_isolation,"
+    " @@autocommit, @@in_transaction LIMIT 1"
+)
 
 
-class Database:
+class Scratch:
     def __init__(self, server_url):
-        self.name = f"test_{uuid.uuid4().hex[:12]}"
+        self.name = database.unique("test")
         self.url = f"{server_url.rpartition('/')[0]}/{self.name}"
         self.endpoint = resolve(self.url, "source")
         self._users = []
@@ -78,10 +82,7 @@ def select(source, name="t", query=None, as_text=(), **options):
 
 
 def read(source, selection=None):
-    selection = selection or select(source)
-    table = pa.Table.from_batches(source.read(selection), arrow_schema(selection.table.columns))
-    table.validate(full=True)
-    return table
+    return database.read(source, selection or select(source))
 
 
 def values(source, selection=None):

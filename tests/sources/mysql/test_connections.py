@@ -12,15 +12,10 @@ from tableferry.decode.mysql_rows import LOOP
 from tableferry.endpoint import resolve
 from tableferry.errors import Cancelled, SourceError, UsageError
 from tableferry.sources.mysql import session, tuned
-from tests.sources.mysql.support import proxy, read, run, select, values
+from tests.sources.mysql.support import SETTINGS, proxy, read, run, select, values
 
 ROWS = 4000
 LARGE = "SELECT id, REPEAT('x', 8000) AS filler FROM t"  # several batches, and more than a socket holds
-SETTINGS = (
-    "SELECT @@time_zone, @@sql_select_limit, @@sql_mode, @@character_set_client, @@character_set_results,"
-    " @@collation_connection, @@net_write_timeout, @@max_statement_time, @@sql_big_selects, @@tx_isolation,"
-    " @@autocommit, @@in_transaction LIMIT 1"
-)
 
 
 @pytest.fixture

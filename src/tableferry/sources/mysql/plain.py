@@ -38,7 +38,7 @@ _PARSERS: dict[Kind, Callable[[str], object]] = {
 def printed(column: Column, expression: str) -> str:
     """SQL for the value's text, as bytes."""
     if column.type.kind is Kind.BINARY or declared_type(column).charset == "ascii":
-        return f"CONVERT({expression} USING binary)"
+        return expression  # bytes already
     # A FLOAT prints six digits, and one with a scale only those places. A product prints all, and keeps -0.
     return as_bytes(f"{expression} * 1E0" if column.type.kind in FLOATS else expression)
 
