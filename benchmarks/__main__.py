@@ -75,10 +75,10 @@ def write_report(scale):
 @main.command()
 @click.argument("shape", type=click.Choice(list(SHAPES)))
 @scale_option
-@click.option("--source", "sources", type=click.Choice(list(SOURCES)), multiple=True, help="Default: all three.")
+@click.option("--source", "sources", type=click.Choice(list(SOURCES)), multiple=True, help="Default: all but oracle.")
 def data(shape, scale, sources):
     """Build a shape in the source databases, and print its URLs."""
-    for source in sources or SOURCES:
+    for source in sources or cases.SOURCES:
         click.echo(Dataset(shape, scale).url(source))
 
 

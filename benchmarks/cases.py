@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 from typing import Literal
 
 from benchmarks import tools
-from benchmarks.tools import Tool
+from benchmarks.tools import CONNECTORX, DLT, Tool
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,6 @@ class Case:
 
 
 SOURCES = ["mysql", "sqlite", "postgres"]
-DLT, CONNECTORX = tools.dlt(), tools.connectorx()
-# For small tables, ConnectorX's new connection for each one costs more than it saves.
-DLT_FOR_SMALL = tools.dlt("pyarrow")
 QUERY = {
     "query": "SELECT id, l_orderkey, l_extendedprice, l_shipdate, l_comment FROM lineitem WHERE l_quantity > 10",
     "name": "large_items",
@@ -57,6 +54,14 @@ def _paths():
         yield Case("paths", source, "csv", CONNECTORX)
         yield Case("paths", source, "s3", CONNECTORX)
         yield Case("paths", source, "parquet", CONNECTORX, 1.5, "query", options=QUERY)
+    yield Case("paths", "parquet", "duckdb", tools.DUCKDB)
+
+
+def _stand_ins():
+    """Smaller, since a stand-in is slow. Only the client's cost and the round trips mean anything."""
+    yield Case("stand-ins", "oracle", "parquet", tools.ORACLEDB, growth=0.02, options={"tables": ["lineitem"]})
+    for target in ["snowflake", "redshift"]:
+        yield Case("stand-ins", "sqlite", target, tools.PARQUET_COPY, growth=0.2, delay=0)
 
 
 def _features():
@@ -78,22 +83,22 @@ def _shapes():
     for shape in ["sparse", "unicode", "readings", "wide", "documents", "gaps", "text_key", "no_key"]:
         for source in SOURCES:
             yield Case("shapes", source, "duckdb", DLT, 2, shape=shape)
-            peer = tools.connectorx(split_on="") if shape == "text_key" else CONNECTORX
+            peer = tools.CONNECTORX_UNSPLIT if shape == "text_key" else CONNECTORX
             yield Case("shapes", source, "parquet", peer, 1.5, shape=shape)
 
 
 def _small():
-    yield Case("small", "sqlite", "duckdb", DLT_FOR_SMALL, 3, shape="sample")
+    yield Case("small", "sqlite", "duckdb", DLT, 3, shape="sample")
     for source in SOURCES:
-        yield Case("small", source, "duckdb", DLT_FOR_SMALL, 3, shape="small_tables")
-    yield Case("small", "mysql", "postgres", DLT_FOR_SMALL, 3, shape="small_tables")
+        yield Case("small", source, "duckdb", DLT, 3, shape="small_tables")
+    yield Case("small", "mysql", "postgres", DLT, 3, shape="small_tables")
     for source, target in [("mysql", "duckdb"), ("postgres", "duckdb"), ("mysql", "postgres")]:
-        yield Case("distance", source, target, DLT_FOR_SMALL, 3, "20ms", shape="small_tables", delay=20)
+        yield Case("distance", source, target, DLT, 3, "20ms", shape="small_tables", delay=20)
 
 
 def _start_up():
     yield Case("start-up", "", "", tools.BARE_PYTHON, variant="help", ours=tools.HELP)
-    yield Case("start-up", "sqlite", "duckdb", DLT_FOR_SMALL, 3, "first-run", shape="sample", home="cold")
+    yield Case("start-up", "sqlite", "duckdb", DLT, 3, "first-run", shape="sample", home="cold")
     for source in SOURCES:
         yield Case("start-up", source, "parquet", CONNECTORX, variant="first-run", home="cold")
     yield Case("start-up", "mysql", "parquet", CONNECTORX, 1.5, "read-only-home", home="read-only")
@@ -107,7 +112,7 @@ def _growth():
         yield Case("growth", "sqlite", target, None, variant="one-core", cores=1)
 
 
-CASES = [*_paths(), *_features(), *_doors(), *_shapes(), *_small(), *_start_up(), *_growth()]
+CASES = [*_paths(), *_stand_ins(), *_features(), *_doors(), *_shapes(), *_small(), *_start_up(), *_growth()]
 
 
 def select(patterns):

@@ -1,4 +1,4 @@
-"""The three source databases, reached with their own drivers and never through tableferry."""
+"""The source databases, reached with their own drivers and never through tableferry."""
 
 import os
 import sqlite3
@@ -9,6 +9,7 @@ from typing import ClassVar
 from urllib.parse import unquote, urlsplit
 
 import duckdb
+import oracledb
 import psycopg
 import pymysql
 
@@ -59,6 +60,9 @@ class Database:
     def column_type(self, kind, is_key):
         return self.types.get(kind, kind)
 
+    def analyze(self, table):
+        """Gather statistics, where a server would soon do so itself."""
+
 
 class SQLite(Database):
     types: ClassVar = {"VARCHAR": "TEXT", "TIMESTAMP": "DATETIME"}
@@ -101,9 +105,6 @@ class SQLite(Database):
             for batch in rows.to_arrow_reader(10_000):
                 values = zip(*batch.to_pydict().values(), strict=True)
                 connection.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", values)
-
-    def analyze(self, table):
-        """Like most SQLite files, ours have no statistics."""
 
 
 class Server(Database):
@@ -193,4 +194,43 @@ class PostgreSQL(Server):
         self.execute(f"VACUUM (FREEZE, ANALYZE) {table}")  # or the first reader pays for setting hint bits
 
 
-SOURCES = {"sqlite": SQLite, "mysql": MySQL, "postgres": PostgreSQL}
+class Oracle(Database):
+    """Tables in the user's own schema, which every scale shares. So they are loaded afresh each time."""
+
+    types: ClassVar = {"BIGINT": "NUMBER(18)", "INTEGER": "NUMBER(9)"}
+
+    @property
+    def url(self):
+        return service_url("oracle")
+
+    def connect(self):
+        url = urlsplit(self.url)
+        login = {"user": unquote(url.username), "password": unquote(url.password or "")}
+        return oracledb.connect(host=url.hostname, port=url.port or 1521, service_name=url.path[1:], **login)
+
+    def exists(self):
+        return False
+
+    def drop(self):
+        """`load` drops each table."""
+
+    def create(self):
+        """The schema is there already."""
+
+    def load(self, table, parquet):
+        if (table.name.upper(),) in self.execute("SELECT table_name FROM user_tables"):
+            self.execute(f"DROP TABLE {table.name}")
+        super().load(table, parquet)
+
+    def column_type(self, kind, is_key):
+        return super().column_type(kind, is_key).replace("DECIMAL", "NUMBER").replace("VARCHAR", "VARCHAR2")
+
+    def insert(self, table, columns, rows):
+        statement = f"INSERT INTO {table} VALUES ({', '.join(f':{n + 1}' for n in range(len(columns)))})"
+        with self.connect() as connection:
+            for batch in rows.to_arrow_reader(1000):
+                connection.cursor().executemany(statement, list(zip(*batch.to_pydict().values(), strict=True)))
+            connection.commit()
+
+
+SOURCES = {"sqlite": SQLite, "mysql": MySQL, "postgres": PostgreSQL, "oracle": Oracle}

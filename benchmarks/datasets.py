@@ -41,7 +41,11 @@ class Dataset:
         return self.folder / f"{name}.parquet"
 
     def url(self, source):
-        return self.database(source).url
+        if source != "parquet":
+            return self.database(source).url
+        with locked(self.name):
+            self._once("parquet", self._generate, present=True)
+        return str(self.parquet(self.shape))
 
     def truth(self, duck, name):
         return duck.read_parquet(str(self.parquet(name)))

@@ -6,7 +6,7 @@ import socketserver
 import threading
 import time
 from contextlib import contextmanager, suppress
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 HOST = "127.0.0.1"
 
@@ -23,16 +23,23 @@ class Distance:
     def to(self, url):
         """The same URL, by way of the proxy."""
         parts = urlsplit(url)
+        parameters = dict(parse_qsl(parts.query))
+        named = "host" in parameters  # Snowflake's URL has an account where others have the address
+        address = (parameters["host"], int(parameters["port"])) if named else (parts.hostname, parts.port)
         with socketserver.ThreadingTCPServer(
-            (HOST, 0), lambda client, *_: self._relay(client, (parts.hostname, parts.port)), bind_and_activate=False
+            (HOST, 0), lambda client, *_: self._relay(client, address), bind_and_activate=False
         ) as proxy:
             proxy.daemon_threads, proxy.request_queue_size = True, 128
             proxy.server_bind()
             proxy.server_activate()
             threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
             login, at, _ = parts.netloc.rpartition("@")
+            port = proxy.server_address[1]
             try:
-                yield parts._replace(netloc=f"{login}{at}{HOST}:{proxy.server_address[1]}").geturl()
+                if named:
+                    yield parts._replace(query=urlencode(parameters | {"host": HOST, "port": port})).geturl()
+                else:
+                    yield parts._replace(netloc=f"{login}{at}{HOST}:{port}").geturl()
             finally:
                 proxy.shutdown()
 

@@ -10,7 +10,7 @@ START, END = "<!-- results: written by `python -m benchmarks report` -->", "<!--
 TITLES = {
     "headline": "Headline",
     "paths": "Other paths",
-    "warehouses": "Warehouses (client cost only)",
+    "stand-ins": "Against stand-ins, where only the client's cost counts",
     "features": "Cursor runs, verify, merge and masks",
     "doors": "Doors",
     "shapes": "Other shapes",
@@ -64,7 +64,7 @@ def markdown(results):
         if members := [(case, result) for case, result in measured if case.group == group]:
             lines += ["", f"### {title}", "", *_table(members)]
     lines += _serial_shares(results)
-    rivals = [(case, result) for case, result in measured if ratio(result) and case.peer.is_rival]
+    rivals = [(case, result) for case, result in measured if _speed(case, result) and case.peer.is_rival]
     slower = [case.name for case, result in rivals if ratio(result) < 1]
     short = [case.name for case, result in measured if misses_goal(case, result) and case.name not in slower]
     lines += ["", "### Where tableferry falls short", ""]
@@ -93,7 +93,7 @@ def _cells(result):
 
 def _speed(case, result):
     speed = ratio(result)
-    if speed is None:
+    if speed is None or case.group == "stand-ins":
         return ""
     goal = f" (goal {case.goal:.2g}×)" if misses_goal(case, result) else ""
     return f"{speed:.2f}× {result['peer']['tool']}{goal}"

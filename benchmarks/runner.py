@@ -15,6 +15,7 @@ from benchmarks.distance import Distance
 from benchmarks.environment import BENCH, BenchmarkError
 from benchmarks.measure import measure, server_cpu
 from benchmarks.targets import TARGETS
+from benchmarks.warehouses import WAREHOUSES
 
 
 def run_case(case, scale, runs, sample=None):
@@ -98,13 +99,14 @@ class Side:
             self._target.remove()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
-        self._target = TARGETS[self._case.target](self._folder) if self._case.target else None
+        kind = self._tool.target or self._case.target
+        self._target = (TARGETS | WAREHOUSES)[kind](self._folder) if kind else None
 
     def _launch(self, tool):
         case, target = self._case, self._target
         self._folder.mkdir(exist_ok=True)
         options = dict(target.options if target else ()) | self._options
-        servers = {case.source, target and target.service} & {"mysql", "postgres", "oracle", "s3"}
+        servers = {case.source, target and target.service} & {"mysql", "postgres"}
         distance = Distance(case.delay or 0)
         with ExitStack() as proxies:
             urls = [self._source, target.url if target else ""]

@@ -26,13 +26,16 @@ class Tool:
     command: Callable[[Job], list]
     is_ours: bool = False
     is_rival: bool = False  # another way to do the same job, not only a yardstick
+    target: str = ""  # where it writes, if not where the case says
 
 
 def _command_line(verb, job):
     words = [TABLEFERRY, verb, job.source, job.target]
     for name, value in job.options.items():
         flag = "--as" if name == "name" else f"--{name.replace('_', '-')}"
-        if isinstance(value, dict):
+        if name == "tables":
+            words += [f"-t{table}" for table in value]
+        elif isinstance(value, dict):
             words += [f"{flag}={key}={setting}" for key, setting in value.items()]
         else:
             words.append(flag if value is True else f"{flag}={value}")
@@ -55,17 +58,18 @@ def _peer(script, job, *arguments, passing=()):
     return [peer_programs() / "python", HERE / "peers" / script, job.source, job.target, *arguments, *options]
 
 
-def dlt(reader="connectorx"):
-    return Tool("dlt", lambda job: _peer("with_dlt.py", job, f"--reader={reader}", passing=["cursor"]), is_rival=True)
-
-
-def connectorx(split_on="id"):
+def _connectorx(split_on):
     def command(job):
         name = job.options.get("name") or job.tables[0]
         return _peer("with_connectorx.py", job, name, f"--split-on={split_on}", passing=["query", "format"])
 
     return Tool("ConnectorX", command, is_rival=True)
 
+
+DLT = Tool("dlt", lambda job: _peer("with_dlt.py", job, passing=["cursor"]), is_rival=True)
+CONNECTORX, CONNECTORX_UNSPLIT = _connectorx("id"), _connectorx("")
+ORACLEDB = Tool("python-oracledb", lambda job: _peer("with_oracledb.py", job, *job.tables), is_rival=True)
+DUCKDB = Tool("DuckDB alone", lambda job: _peer("with_duckdb.py", job, *job.tables), is_rival=True)
 
 COMMAND = Tool("tableferry", lambda job: _command_line("copy", job), is_ours=True)
 VERIFY = Tool("tableferry", lambda job: _command_line("verify", job), is_ours=True)
@@ -74,4 +78,5 @@ PYTHON = Tool("tableferry", _python_call, is_ours=True)
 JOB_FILE = Tool("tableferry", _job_file, is_ours=True)
 # The yardstick for tableferry's own extras: the same table, into an empty target, with no options.
 PLAIN_COPY = Tool("a plain copy", COMMAND.command, is_ours=True)
+PARQUET_COPY = Tool("a copy to Parquet", COMMAND.command, is_ours=True, target="parquet")
 BARE_PYTHON = Tool("bare Python", lambda job: [sys.executable, "-c", "pass"])
