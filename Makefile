@@ -42,6 +42,7 @@ stop-services: | $(BIN)/pytest
 constraints: | $(BIN)/uv
 	$(PIN) $(UPGRADE) pyproject.toml --extra all --group dev --output-file constraints.txt
 	$(PIN) $(UPGRADE) tests/services/requirements.txt --output-file tests/services/constraints.txt
+	$(PIN) $(UPGRADE) benchmarks/requirements.txt --output-file benchmarks/constraints.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv >&2
