@@ -5,9 +5,11 @@ Prepared statements answer in binary, which costs the server a tenth less than t
 
 from __future__ import annotations
 
+import select
 import struct
+import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +27,7 @@ from tableferry.sources.mysql.failures import ends_snapshot
 from tableferry.sources.mysql.session import Session
 from tableferry.sources.mysql.types import UINT64, misfit
 
+_PAUSE_SECONDS = 0.002
 _VECTOR = 242
 # Signed, unsigned.
 _INTEGER_KINDS = {
@@ -77,7 +80,7 @@ def read(
             # The types are sent again, and may differ. With none to go by, the rows are only passed over.
             kinds = _kinds(fields, columns)
             decoder = RowDecoder(
-                _receiver(session), connection._next_seq_id, arrow_schema(columns), kinds or [my.BYTES] * len(columns)
+                _Receiver(session).read_into, connection._next_seq_id, arrow_schema(columns), kinds or [my.BYTES] * len(columns)
             )
         if kinds is None:
             raise SourceError(f"{what}: its columns changed as the read began. Run again.", transient=True)
@@ -132,17 +135,26 @@ def _kind(field: Any, wanted: Type) -> int | None:
     return kind if wanted.kind in fills and not wanted.nanoseconds else None
 
 
-def _receiver(session: Session) -> Callable[[memoryview], int]:
+class _Receiver:
     """Reads the socket directly, after what the driver has read ahead."""
-    stream = session.connection._sock
-    ahead = [session.connection._rfile]
 
-    def read_into(view: memoryview) -> int:
-        session.check_wanted()
-        if not ahead:
-            return int(stream.recv_into(view))
-        data = ahead.pop().read1(INPUT_BYTES)  # far more than the driver's buffer holds
-        view.cast("B")[: len(data)] = data
-        return len(data)
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._socket = session.connection._sock
+        self._waiting = select.poll()
+        self._waiting.register(self._socket, select.POLLIN)
+        self._received = 0
 
-    return read_into
+    def read_into(self, view: memoryview) -> int:
+        self._session.check_wanted()
+        if self._received:
+            # The server sends 16 KB at a time. Waking for each piece would cost as much as decoding it.
+            if self._received > INPUT_BYTES and not self._waiting.poll(0):
+                time.sleep(_PAUSE_SECONDS)
+            size: int = self._socket.recv_into(view)
+        else:
+            ahead = self._session.connection._rfile.read1(INPUT_BYTES)  # far more than the driver's buffer holds
+            size = len(ahead)
+            view.cast("B")[:size] = ahead
+        self._received += size
+        return size
