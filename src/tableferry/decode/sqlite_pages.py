@@ -58,7 +58,7 @@ def _next_page(scan: int) -> int:
             return at.DAMAGED
         page = get(scan, at.BUFFER)
     pointers_size = 2 * (load_i16_be(page + 3) & 0xFFFF)
-    if load_u8(page) != _TABLE_LEAF or _LEAF_HEADER_SIZE + pointers_size > get(scan, at.USABLE_SIZE):
+    if load_u8(page) != _TABLE_LEAF or not 0 < pointers_size <= get(scan, at.USABLE_SIZE) - _LEAF_HEADER_SIZE:
         return at.DAMAGED
     put(scan, at.PAGE, page)
     put(scan, at.NEXT_POINTER, page + _LEAF_HEADER_SIZE)

@@ -48,7 +48,7 @@ def load() -> ctypes.CDLL | None:
 
 def handle_of(connection: sqlite3.Connection) -> "Handle | None":
     library = load()
-    return library and Handle(library, connection)
+    return None if library is None else Handle(library, connection)
 
 
 class Handle:

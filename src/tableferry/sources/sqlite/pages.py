@@ -96,12 +96,14 @@ class Pages:
             for _ in range(self._height(page)):
                 children = self._children(page)
                 page, siblings = children[len(children) // 2], siblings * len(children)
-            total += siblings * struct.unpack_from(">H", self._read(page), 3)[0]
+            total += siblings * self._row_count(page)
         return total * len(level) // len(sample)
 
     def leaves(self, root: int, rowids: tuple[int, int]) -> Iterator[bytes]:
         """Where the leaves lie that may hold this range of rowids, in the form of `PageScan.leaves`."""
-        return self._leaves([root], self._height(root), *rowids)
+        height = self._height(root)
+        is_empty = height == 0 and self._row_count(root) == 0  # any other leaf without rows is damaged
+        return iter(()) if is_empty else self._leaves([root], height, *rowids)
 
     def _leaves(self, pages: Sequence[int], height: int, first: int, last: int) -> Iterator[bytes]:
         if height == 0:
@@ -123,6 +125,9 @@ class Pages:
                 return height
             page = self._children(page)[0]
         raise DamagedPage
+
+    def _row_count(self, leaf: int) -> int:
+        return int.from_bytes(self._read(leaf)[3:5])
 
     def _is_leaf(self, page: int) -> bool:
         return self._read(page)[0] == _TABLE_LEAF

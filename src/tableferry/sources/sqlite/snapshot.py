@@ -19,6 +19,7 @@ from tableferry.sources.sqlite.pages import Pages, log_state, logged_pages
 
 _MOST_CONNECTIONS = 8
 _ATTEMPTS = 40  # to start the transactions between two commits of a writer
+_LARGEST_CONTENT = 128 << 20  # of a database that has to pass through memory whole
 _ROLLBACK_MODES = ("delete", "truncate", "persist", "memory", "off")
 
 _lossless_text = functools.partial(str, encoding="utf-8", errors="surrogateescape")
@@ -32,6 +33,10 @@ def execute(connection: sqlite3.Connection, statement: str, *parameters: object)
 
 def value_of(connection: sqlite3.Connection, statement: str) -> Any:
     return execute(connection, statement).fetchall()[0][0]
+
+
+def size_of(connection: sqlite3.Connection) -> int:
+    return int(value_of(connection, "PRAGMA page_count") * value_of(connection, "PRAGMA page_size"))
 
 
 class Snapshot:
@@ -64,8 +69,9 @@ class Snapshot:
             yield connection
 
     def pages(self, connection: sqlite3.Connection) -> Pages | None:
+        """None where only SQLite itself can read them."""
         handle = library.handle_of(connection)
-        if handle is None or self._logged is None:
+        if handle is None or self._logged is None or value_of(connection, "PRAGMA encoding") != "UTF-8":
             return None
         return Pages(handle, self._logged, value_of(connection, "PRAGMA page_count"))
 
@@ -106,8 +112,8 @@ class Snapshot:
             file = execute(connection, "PRAGMA database_list").fetchall()[0][2]
             self.path = Path(file).resolve() if file else None
             if not _works_in_any_thread(connection):
-                if self.path is None or connection.in_transaction:
-                    return self._private_copy(connection.serialize() if _has_pages(connection) else b"")
+                if self.path is None or _has_uncommitted_changes(connection):
+                    return self._private_copy(_content_of(connection))
                 return self._open_file(self.path, {}, options)
             if not connection.in_transaction:
                 settings.callback(_end, connection)
@@ -173,7 +179,7 @@ def _begin_at_one_moment(connections: Sequence[sqlite3.Connection]) -> bool:
         _begin(first)
         return True
     try:
-        before = value_of(witness, "PRAGMA data_version")
+        before = int(value_of(witness, "PRAGMA data_version"))
     except sqlite3.OperationalError:
         before = None
     _begin(first)
@@ -203,8 +209,28 @@ def _journal_mode(connection: sqlite3.Connection) -> str:
     return str(value_of(connection, "PRAGMA journal_mode"))
 
 
-def _has_pages(connection: sqlite3.Connection) -> bool:
-    return bool(value_of(connection, "PRAGMA page_count"))
+def _has_uncommitted_changes(connection: sqlite3.Connection) -> bool:
+    """SQLite refuses to back up such a connection, which is the only sign that the driver passes on."""
+    statuses = []
+
+    def stop(status: int, remaining: int, total: int) -> None:
+        statuses.append(status)
+        raise InterruptedError
+
+    with contextlib.closing(sqlite3.connect(":memory:")) as scratch, contextlib.suppress(InterruptedError):
+        if connection.in_transaction:
+            connection.backup(scratch, pages=1, progress=stop)
+    return statuses not in ([], [sqlite3.SQLITE_OK], [sqlite3.SQLITE_DONE])
+
+
+def _content_of(connection: sqlite3.Connection) -> bytes:
+    size = size_of(connection)
+    if size > _LARGEST_CONTENT:
+        raise SourceError(
+            "This SQLite connection works only in its own thread, and its database is too large to copy aside. "
+            "Open it with check_same_thread=False, or commit its transaction if it is to a file."
+        )
+    return connection.serialize() if size else b""
 
 
 def _works_in_any_thread(connection: sqlite3.Connection) -> bool:

@@ -24,7 +24,7 @@ from tableferry.sources.sqlite import catalog, library
 from tableferry.sources.sqlite.catalog import detail_of, storage_of
 from tableferry.sources.sqlite.failures import explained
 from tableferry.sources.sqlite.readers import Reader, plain_reader, tuned_reader
-from tableferry.sources.sqlite.snapshot import Snapshot, execute, value_of
+from tableferry.sources.sqlite.snapshot import Snapshot, execute, size_of, value_of
 from tableferry.sources.sqlite.types import Ladder, note_on, type_without_values
 
 if TYPE_CHECKING:
@@ -242,8 +242,7 @@ class SQLiteSource(SqlSource):
 def _estimate_values(connection: sqlite3.Connection, table: Table) -> int:
     if table.estimated_rows is not None:
         return table.estimated_rows * len(table.columns)
-    size: int = value_of(connection, "PRAGMA page_count") * value_of(connection, "PRAGMA page_size")
-    return size // _BYTES_PER_VALUE
+    return size_of(connection) // _BYTES_PER_VALUE
 
 
 def _with_types(table: Table, ladders: dict[str, Ladder]) -> Table:
