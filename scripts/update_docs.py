@@ -1,0 +1,72 @@
+"""Rewrite the generated parts of the docs: `python scripts/update_docs.py`.
+
+A page asks for one like this, and all between the two lines is replaced:
+
+    <!-- generated: target-types tableferry.targets.duckdb:DuckDBDialect -->
+    <!-- end generated -->
+
+The first word names one of `GENERATORS`, and the others are its arguments.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+
+from tableferry.schema import Kind, Type, parse_type
+
+ROOT = Path(__file__).resolve().parent.parent
+_BLOCK = re.compile(r"^(<!-- generated: ([^\n]+?) -->\n).*?^(<!-- end generated -->)", re.DOTALL | re.MULTILINE)
+
+_SIZED_EXAMPLES = {
+    Kind.DECIMAL: ["decimal(12,2)"],
+    Kind.TEXT: ["text", "text(100)"],
+    Kind.BINARY: ["binary", "binary(100)"],
+    Kind.TIMESTAMP: ["timestamp", "timestamp(9)"],
+    Kind.TIMESTAMPTZ: ["timestamptz", "timestamptz(9)"],
+}
+
+
+def example_types() -> list[Type]:
+    return [parse_type(spelling) for kind in Kind for spelling in _SIZED_EXAMPLES.get(kind, [str(kind)])]
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (heading, *rows)]
+    return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]])
+
+
+def target_types(dialect_class: str) -> str:
+    """The column that a SQL target creates for each logical type."""
+    dialect = resolve_name(dialect_class)("schema")
+    rows = ((f"`{logical}`", f"`{dialect.new_column('c', logical).declared}`") for logical in example_types())
+    return table(("Logical type", dialect.title), rows)
+
+
+GENERATORS: dict[str, Callable[..., str]] = {
+    "target-types": target_types,
+}
+
+
+def pages() -> list[Path]:
+    return sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+
+
+def regenerated(page: str) -> str:
+    def block(match: re.Match[str]) -> str:
+        name, *arguments = match[2].split()
+        return f"{match[1]}{GENERATORS[name](*arguments).rstrip()}\n{match[3]}"
+
+    return _BLOCK.sub(block, page)
+
+
+def stale_files() -> dict[Path, str]:
+    """Each file that is out of date, with what it should hold."""
+    wanted = {path: regenerated(path.read_text()) for path in pages()}
+    return {path: content for path, content in wanted.items() if content != path.read_text()}
+
+
+if __name__ == "__main__":
+    for path, content in stale_files().items():
+        path.write_text(content)
+        print(f"Updated {path.relative_to(ROOT)}")
