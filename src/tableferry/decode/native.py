@@ -24,9 +24,10 @@ log = logging.getLogger(__name__)
 
 ENTRY_SYMBOL = "tableferry_loop"
 
-# About as many values as a plain reader handles in the time that it takes to load a loop, and to compile one.
+# About as many values as a plain reader handles in the time that it takes to load a loop.
 VALUES_WORTH_LOADING = 100_000
-VALUES_WORTH_COMPILING = 3_000_000
+# With this many, the first few runs win back the time that it takes to compile one.
+VALUES_WORTH_COMPILING = 1_000_000
 
 _COMPILE_TIMEOUT_SECONDS = 300
 _SHARED_SOURCES = ("columns.py", "compiler.py", "layout.py", "machine.py", "native.py", "parse.py")

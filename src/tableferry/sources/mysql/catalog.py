@@ -54,6 +54,7 @@ class Storage:
     """A table's `detail`."""
 
     integer_key: str | None  # the first column of the primary key, if ranges of it can be read apart
+    size: int  # in bytes
 
 
 def list_entries(session: Session, schema: str | None) -> list[Entry]:
@@ -95,7 +96,7 @@ def _describe_in(session: Session, schema: str, names: list[str]) -> list[Table]
             found[table].append(row)
         return found
 
-    storage = by_table("TABLES", ["ENGINE", "TABLE_ROWS"])
+    storage = by_table("TABLES", ["ENGINE", "TABLE_ROWS", "DATA_LENGTH"])
     column_rows = by_table("COLUMNS", _COLUMN_FACTS)
     keys = by_table("STATISTICS", ["SEQ_IN_INDEX", "COLUMN_NAME"], also="INDEX_NAME = 'PRIMARY'")
     # MariaDB's JSON is text with a check.
@@ -103,7 +104,7 @@ def _describe_in(session: Session, schema: str, names: list[str]) -> list[Table]
 
     tables = []
     for name in storage.keys() & column_rows.keys():
-        engine, rows = storage[name][0]
+        engine, rows, size = storage[name][0]
         clauses = {clause for (clause,) in checks.get(name, [])}
         columns = tuple(_catalog_column(row, clauses) for row in _in_order(column_rows[name]))
         by_name = {column.name: column for column in columns}
@@ -116,7 +117,8 @@ def _describe_in(session: Session, schema: str, names: list[str]) -> list[Table]
                 "and its writers may have to wait for the read.",
             )
         leading = by_name[key[0]].detail if key and engine == "InnoDB" else None
-        detail = Storage(key[0] if isinstance(leading, Declared) and leading.name.endswith("int") else None)
+        is_integer = isinstance(leading, Declared) and leading.name.endswith("int")
+        detail = Storage(key[0] if is_integer else None, int(size or 0))
         tables.append(Table(name, columns, schema, key, rows and int(rows), notes=notes, detail=detail))
     return tables
 

@@ -7,6 +7,7 @@ Range = tuple[int, int]  # without its end
 
 _PIECES_PER_CHUNK = 8
 _FAN_OUT = 16
+_FEW_ROWS = 64  # cut any finer, and pieces with a row could not be told from empty ones
 _MOST_ROUNDS = 17  # enough to close in on one key among 2**64
 
 
@@ -21,7 +22,7 @@ def find_bounds(keys: Range, rows: int, count: int, estimate: Callable[[Sequence
         weights = {piece: weight for piece, weight in weights.items() if piece not in heavy}
         # The optimiser says 1 for an empty range.
         weights |= {piece: weight for piece, weight in zip(pieces, estimate(pieces), strict=True) if weight > 1}
-        limit = sum(weights.values()) / (count * _PIECES_PER_CHUNK)
+        limit = max(sum(weights.values()) / (count * _PIECES_PER_CHUNK), _FEW_ROWS)
         heavy = [(low, high) for (low, high), weight in weights.items() if weight > limit and high - low > 1]
         if not heavy:
             break

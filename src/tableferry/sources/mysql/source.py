@@ -53,7 +53,7 @@ class MySQLSource(SqlSource):
     def describe(self, entries: Sequence[Entry]) -> list[Table]:
         with self._pool.connection() as session:
             tables = catalog.describe_tables(session, entries)
-        self._values_described += sum((table.estimated_rows or 0) * len(table.columns) for table in tables)
+        self._values_described += sum(map(_values_in, tables))
         return tables
 
     def describe_query(self, query: str, name: str) -> Table:
@@ -162,7 +162,7 @@ class MySQLSource(SqlSource):
         if not session.is_pymysql:
             return False
         # Loading the loop is paid once, so all the run's tables count.
-        if LOOP.pays_off(max(self._values_described, (table.estimated_rows or 0) * len(table.columns))):
+        if LOOP.pays_off(self._values_described):
             return True
         if table.estimated_rows is not None:
             return False
@@ -180,6 +180,12 @@ class MySQLSource(SqlSource):
             for column, value in zip(columns, values, strict=True):
                 if value is not None:
                     raise types.misfit(column, bytes(value))
+
+
+def _values_in(table: Table) -> int:
+    """The plain reader's work. To it, a kilobyte of text is like one more value."""
+    size = table.detail.size if isinstance(table.detail, catalog.Storage) else 0
+    return (table.estimated_rows or 0) * len(table.columns) + size // 1024
 
 
 def _no_more_sessions() -> Session:
