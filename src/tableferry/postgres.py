@@ -43,6 +43,15 @@ _CONNECT_FAILURES = (
 )
 
 
+class LibpqError(Exception):
+    """What the driver would have raised, where we call its libpq ourselves. With no SQLSTATE, the connection failed."""
+
+    def __init__(self, message: str, sqlstate: str = "", hint: str = "") -> None:
+        super().__init__(message)
+        self.sqlstate = sqlstate
+        self.hint = hint
+
+
 def connect(endpoint: Endpoint, role: Role) -> Any:
     """A connection of our own, in autocommit: by the endpoint's opener if it has one, or else to its URL."""
     try:
@@ -66,23 +75,27 @@ def connect(endpoint: Endpoint, role: Role) -> Any:
 
 @contextmanager
 def translated_errors(role: Role, doing: str) -> Iterator[None]:
-    """Turn either driver's errors into ours. `doing` follows "Cannot": "read orders"."""
+    """Turn the drivers' errors and libpq's into ours. `doing` follows "Cannot": "read orders"."""
     try:
         yield
+    except UnicodeError as error:
+        raise _error_class(role)(f"Cannot {doing}: {error}. Check the text, and connect with UTF8.") from None
     except Exception as error:
-        if not type(error).__module__.startswith("psycopg"):
-            raise
-        state = sqlstate(error)
-        if state is None:
-            lost = type(error).__name__ in ("OperationalError", "InterfaceError", "DatabaseError")
-            cause, advice = _one_line(error), "The connection was lost; run again." if lost else ""
-        else:
+        if isinstance(error, LibpqError):
+            cause, hint, lost = str(error), error.hint, True
+        elif type(error).__module__.startswith("psycopg"):
             diagnosis = error.diag  # type: ignore[attr-defined]
-            lost = state.startswith(_TRANSIENT_STATES)
             # The detail and the context are left out: they quote rows, which may be masked.
-            cause = _one_line(diagnosis.message_primary or error)
-            advice = diagnosis.message_hint or _ADVICE.get(state, "")
-        raise _error_class(role)(f"Cannot {doing}: {cause}. {advice}".rstrip(), transient=lost) from None
+            cause, hint = diagnosis.message_primary or str(error), diagnosis.message_hint
+            lost = type(error).__name__ in ("OperationalError", "InterfaceError", "DatabaseError")
+        else:
+            raise
+        if state := sqlstate(error):
+            advice, transient = hint or _ADVICE.get(state, ""), state.startswith(_TRANSIENT_STATES)
+        else:
+            advice, transient = "The connection was lost; run again." if lost else "", lost
+        message = f"Cannot {doing}: {_one_line(cause)}. {advice}".rstrip()
+        raise _error_class(role)(message, transient=transient) from None
 
 
 def sqlstate(error: BaseException) -> str | None:

@@ -29,7 +29,7 @@ def read(connection: Any, select: str, columns: Sequence[Column], values: int | 
     """The rows of `select`, whose results stand for `columns` in order and are of types that these hold.
 
     `values` is about how many to expect: a few are not worth loading the compiled loop. Call this in a transaction,
-    with `TEXT_FORMS` set. It raises `Misfit` and the driver's errors; after those, or an early close, roll back.
+    with `TEXT_FORMS` set, inside `postgres.translated_errors`. After an error or an early close, roll back.
     """
     reader = read_tuned if postgres_binary.pays_off(connection, values) else read_plain
     return reader(connection, select, columns)

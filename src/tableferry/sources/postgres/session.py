@@ -86,7 +86,7 @@ class Session:
     def rows(self, doing: str, statement: str, parameters: Sequence[str] | None = None) -> list[Sequence[Any]]:
         """A small result. A statement without parameters may hold the user's SQL."""
         with self._step(doing), self._in_use:
-            if parameters is None:
+            if parameters is None and postgres.is_psycopg3(self.connection):  # streaming takes only one statement
                 return list(postgres_reader.stream(self.connection, statement))
             return self._run(statement, parameters)
 
@@ -191,7 +191,7 @@ class Session:
 
 def _psycopg2_modifier(column: Any) -> int:
     """Put together what psycopg2 has taken apart."""
-    if column.internal_size < 0:
+    if column.type_code not in types.SIZED or column.internal_size < 0:
         return -1
     size = column.precision << 16 | column.scale if column.type_code == types.NUMERIC else column.internal_size
     return int(size) + types.MODIFIER_OFFSET

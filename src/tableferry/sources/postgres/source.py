@@ -46,7 +46,6 @@ class PostgresSource(SqlSource):
         self.snapshot = first.snapshot
         self._notes = () if first.sees_one_moment else (_NO_SNAPSHOT,)
         self._can_split = first.connection.info.server_version >= _FIRST_VERSION_WITH_CTID_RANGES
-        self._connection_suits_loop = postgres.is_psycopg3(first.connection)
         self._pool = Pool(self._open_another, Session.close, options.workers if endpoint.borrowed is None else 1)
         self._pool.add(first)
 
@@ -124,7 +123,7 @@ class PostgresSource(SqlSource):
         table = selection.table
         if table.estimated_rows is not None and not (selection.where or selection.since):
             values = table.estimated_rows * len(table.columns) + _storage(table).toast_bytes // _TOAST_BYTES_A_VALUE
-        elif self._connection_suits_loop and not LOOP.pays_off(self._values_expected):
+        elif not LOOP.pays_off(self._values_expected):
             # The planner's guess at a join may be far too low, so the largest step of its plan counts.
             plan = self.rows(f"EXPLAIN {select}", f"read {table.name}")
             values = max(int(rows) for (line,) in plan for rows in _PLANNED_ROWS.findall(line)) * len(table.columns)

@@ -50,6 +50,7 @@ _INTERVAL = Reading(
 
 # By the OIDs of built-in types, which never change.
 NUMERIC, _CHAR, _VARCHAR = 1700, 1042, 1043
+SIZED = (NUMERIC, _CHAR, _VARCHAR)  # those whose modifier matters here
 _BUILT_IN = {
     16: (schema.BOOLEAN, _AS_IT_IS),
     17: (schema.BINARY, _AS_IT_IS),
