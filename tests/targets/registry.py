@@ -1,0 +1,12 @@
+"""The targets that the conformance suite runs on."""
+
+from pkgutil import resolve_name
+
+_FIXTURES = [
+    "duckdb:DuckDB",
+    "files:LocalCsv",
+    "files:LocalParquet",
+    "postgres:PostgreSQL",
+]
+
+DESTINATIONS = {name.partition(":")[2]: resolve_name(f"tests.targets.fixtures.{name}") for name in _FIXTURES}
