@@ -11,7 +11,7 @@ from tableferry import endpoint as endpoints
 from tableferry.decode.mysql_rows import LOOP
 from tableferry.endpoint import resolve
 from tableferry.errors import Cancelled, SourceError, UsageError
-from tableferry.sources.mysql import session, tuned
+from tableferry.sources.mysql import prepared, session
 from tests.sources.mysql.support import SETTINGS, proxy, read, run, select, values
 
 ROWS = 4000
@@ -150,9 +150,9 @@ def test_a_read_left_early_keeps_the_snapshot_or_ends_it(filled, reader, monkeyp
 
 
 def test_a_server_that_will_not_prepare_is_read_plainly(filled, monkeypatch):
-    prepare = tuned._prepare
+    prepare = prepared.prepare
     monkeypatch.setattr(LOOP, "pays_off", lambda values: True)
-    monkeypatch.setattr(tuned, "_prepare", lambda connection, statement: prepare(connection, "PREPARE x FROM 'DO 1'"))
+    monkeypatch.setattr(prepared, "prepare", lambda connection, statement: prepare(connection, "PREPARE x FROM 'DO 1'"))
     with filled.source() as source:
         assert len(values(source)) == ROWS
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from tableferry.errors import Misfit
+from tableferry.errors import Misfit, SourceError
 from tableferry.schema import parse_type
 from tableferry.sources.base import Since
 from tests.sources.mysql.support import OtherDriver, read, select, values
@@ -123,6 +123,19 @@ def test_computed_columns_of_a_query(db, reader):
     with db.source() as source:
         (row,) = read(source, select(source, query=query)).to_pylist()
     assert row == {"COUNT(*)": 2, "s": 2**32 - 2, "d": 3.5, "nothing": None, "q": 0.25, "p": "50%?", "m": 2**33 - 4}
+
+
+def test_a_computed_bit_is_refused_unless_it_is_made_a_number(db, reader):
+    db.run("CREATE TABLE t (b BIT(8))", "INSERT INTO t VALUES (3)")
+    with db.source() as source:
+        with pytest.raises(SourceError, match=r"'c'\. Add \+ 0"):
+            select(source, query="SELECT COALESCE(b, b) c, COUNT(*) FROM t")
+        for query in (
+            "SELECT COALESCE(b, b) + 0 c, COUNT(*) FROM t",
+            "SELECT b, COUNT(*) FROM t GROUP BY b ORDER BY 2 LIMIT 5",
+            "WITH w AS (SELECT b FROM t) SELECT b FROM w",
+        ):
+            assert values(source, select(source, query=query)) == [3]
 
 
 @pytest.mark.parametrize("declared", ["DATE", "DATETIME(3)", "TIMESTAMP"])

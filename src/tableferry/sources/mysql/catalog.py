@@ -10,6 +10,7 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from tableferry.errors import SourceError, UsageError
 from tableferry.schema import Column, Table
 from tableferry.sources.base import Entry
+from tableferry.sources.mysql import prepared
 from tableferry.sources.mysql.session import Session, text_literal, to_text
 from tableferry.sources.mysql.types import Declared, make_column, notes_on
 
@@ -161,6 +162,20 @@ def describe_result(session: Session, relation: str, quote: Callable[[str], str]
         declared = Declared(type_name, unsigned, size, scale, charset if column[1] != FIELD_TYPE.NULL else None)
         columns.append(make_column(name, declared, spelling, nullable=True))
     return tuple(columns)
+
+
+def refuse_computed_bits(session: Session, query: str) -> None:
+    """When MariaDB stores a subquery's rows, it writes a computed BIT as its digits' bytes: 3 becomes 51."""
+    if not (session.is_mariadb and session.is_pymysql):  # other drivers do not say where a column comes from
+        return
+    with session.translating("Cannot run the query"):
+        if (found := prepared.prepare(session.connection, query)) is None:
+            return
+        handle, fields = found
+        prepared.close(session.connection, handle)
+    computed = [field.name for field in fields if field.type_code == FIELD_TYPE.BIT and not field.org_name]
+    if computed:
+        raise SourceError(f"MariaDB may garble the query's computed BIT column {computed[0]!r}. Add + 0 to it.")
 
 
 def estimate_rows(session: Session, statement: str) -> list[int]:

@@ -60,6 +60,8 @@ class MySQLSource(SqlSource):
         table = Table(name, (), query=query)
         with self._pool.connection() as session:
             columns = catalog.describe_result(session, self.relation(table), self.quote)
+            if any(types.declared_type(column).name == "bit" for column in columns):
+                catalog.refuse_computed_bits(session, query)
         return replace(table, columns=columns, notes=types.notes_on(columns))
 
     def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:

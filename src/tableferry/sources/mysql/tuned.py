@@ -6,7 +6,6 @@ Prepared statements answer in binary, which costs the server a tenth less than t
 from __future__ import annotations
 
 import select
-import struct
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
@@ -15,15 +14,14 @@ from typing import Any
 
 import pyarrow as pa
 import pymysql
-from pymysql.constants import COMMAND, CR, FIELD_TYPE, FLAG
-from pymysql.protocol import FieldDescriptorPacket
+from pymysql.constants import CR, FIELD_TYPE, FLAG
 
 from tableferry.decode import mysql_layout as my
 from tableferry.decode.batch import InvalidText
 from tableferry.decode.mysql_rows import INPUT_BYTES, LOOP, BrokenResult, RowDecoder, ServerError, UnfitValue
 from tableferry.errors import SourceError
 from tableferry.schema import INTEGERS, TEXTS, TIMESTAMPS, Column, Kind, Type, arrow_schema
-from tableferry.sources.mysql.failures import ends_snapshot
+from tableferry.sources.mysql import prepared
 from tableferry.sources.mysql.session import Session
 from tableferry.sources.mysql.types import UINT64, misfit
 
@@ -59,28 +57,29 @@ def read(
     LOOP.load()
     connection = session.connection
     with session.translating(what):
-        prepared = _prepare(connection, statement)
-    if prepared is None:
+        found = prepared.prepare(connection, statement)
+    if found is None:
         return False
-    handle, fields = prepared
+    handle, fields = found
     decoder = None
 
     def leave() -> None:
         if decoder is not None:
             with suppress(ServerError):  # which ends the result too
                 decoder.skip_rest()
-        connection._execute_command(COMMAND.COM_STMT_CLOSE, handle)
+        prepared.close(connection, handle)
 
     with session.reading(leave):
         if _kinds(fields, columns) is None:
             return False
         with session.translating(what):
-            connection._execute_command(COMMAND.COM_STMT_EXECUTE, handle + struct.pack("<BI", 0, 1))
-            fields = _read_fields(connection, connection._read_packet().read_length_encoded_integer())
             # The types are sent again, and may differ. With none to go by, the rows are only passed over.
-            kinds = _kinds(fields, columns)
+            kinds = _kinds(prepared.execute(connection, handle), columns)
             decoder = RowDecoder(
-                _Receiver(session).read_into, connection._next_seq_id, arrow_schema(columns), kinds or [my.BYTES] * len(columns)
+                _Receiver(session).read_into,
+                connection._next_seq_id,
+                arrow_schema(columns),
+                kinds or [my.BYTES] * len(columns),
             )
         if kinds is None:
             raise SourceError(f"{what}: its columns changed as the read began. Run again.", transient=True)
@@ -99,26 +98,6 @@ def _batches(session: Session, decoder: RowDecoder, what: str, columns: Sequence
             pymysql.err.raise_mysql_exception(error.packet)
         except (BrokenResult, OSError) as error:
             raise pymysql.OperationalError(CR.CR_SERVER_LOST, f"Lost the connection: {error}") from None
-
-
-def _prepare(connection: Any, statement: str) -> tuple[bytes, list[Any]] | None:
-    connection._execute_command(COMMAND.COM_STMT_PREPARE, statement.encode())
-    try:
-        handle, column_count, parameter_count = connection._read_packet().read_struct("<x4sHH")
-    except pymysql.MySQLError as error:
-        if ends_snapshot(error):
-            raise
-        return None  # a limit on prepared statements, say; a fault in the statement will be met again
-    _read_fields(connection, parameter_count)
-    fields = _read_fields(connection, column_count)
-    return handle, [] if parameter_count else fields
-
-
-def _read_fields(connection: Any, count: int) -> list[Any]:
-    fields = [connection._read_packet(FieldDescriptorPacket) for _ in range(count)]
-    if count and not connection._read_packet().is_eof_packet():
-        raise pymysql.OperationalError(CR.CR_MALFORMED_PACKET, "The server sent a malformed list of columns")
-    return fields
 
 
 def _kinds(fields: Sequence[Any], columns: Sequence[Column]) -> list[int] | None:
