@@ -59,7 +59,7 @@ def _paths():
 
 def _stand_ins():
     """Smaller, since a stand-in is slow. Only the client's cost and the round trips mean anything."""
-    yield Case("stand-ins", "oracle", "parquet", tools.ORACLEDB, growth=0.02, options={"tables": ["lineitem"]})
+    yield Case("stand-ins", "oracle", "parquet", tools.ORACLEDB, growth=0.002, options={"tables": ["lineitem"]})
     for target in ["snowflake", "redshift"]:
         yield Case("stand-ins", "sqlite", target, tools.PARQUET_COPY, growth=0.2, delay=0)
 

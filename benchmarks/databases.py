@@ -228,7 +228,7 @@ class Oracle(Database):
     def insert(self, table, columns, rows):
         statement = f"INSERT INTO {table} VALUES ({', '.join(f':{n + 1}' for n in range(len(columns)))})"
         with self.connect() as connection:
-            for batch in rows.to_arrow_reader(1000):
+            for batch in rows.to_arrow_reader(25):  # the stand-in takes no more than one packet of them
                 connection.cursor().executemany(statement, list(zip(*batch.to_pydict().values(), strict=True)))
             connection.commit()
 

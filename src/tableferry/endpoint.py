@@ -156,6 +156,8 @@ def _from_text(given: str, role: Role) -> Endpoint:
     kind = SCHEMES.get(scheme.partition("+")[0], "generic")
     if kind == "s3":
         bucket, _, prefix = rest.partition("/")
+        if ":" in bucket or "@" in bucket:
+            raise UsageError(f"The {role} must be s3://bucket/prefix. Give credentials as to the AWS CLI, not in it.")
         return Endpoint(kind, scheme, host=bucket, database=prefix)
     if kind in ("sqlite", "duckdb", "files"):
         location, _, query = rest.partition("?")

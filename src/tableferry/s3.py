@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ from tableferry.errors import TableferryError, TargetError, UsageError, import_d
 from tableferry.s3_files import Download, Upload
 
 _DELETE_BATCH = 1000
+_PARTS_IN_FLIGHT_IN_ALL = 6  # however many uploads are open, so that more workers add little memory
 _PASSING_CODES = {"ConditionalRequestConflict", "InternalError", "OperationAborted", "RequestTimeout", "SlowDown"}
 _CREDENTIALS = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run under an IAM role."
 _ADVICE = {
@@ -89,6 +91,7 @@ class S3:
     def __init__(self, aws: Any = None, error: type[TableferryError] = TargetError) -> None:
         """`aws` is a boto3 session or S3 client; None is the standard chain. Failures are raised as `error`."""
         self._error = error
+        self.part_slots = threading.Semaphore(_PARTS_IN_FLIGHT_IN_ALL)
         boto3 = import_driver("boto3", "s3")
         for name in ("auth", "credentials", "endpoint", "httpsession", "parsers"):
             logging.getLogger(f"botocore.{name}").addFilter(_keep_requests_out_of_logs)

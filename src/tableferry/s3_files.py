@@ -100,8 +100,10 @@ class Upload:
             self._upload_id = self._call("create_multipart_upload")["UploadId"]
         if len(self._sent) >= PARTS_IN_FLIGHT:
             self._sent[-PARTS_IN_FLIGHT].result()
+        self._s3.part_slots.acquire()
         part, self._filling = self._filling, bytearray()
         self._sent.append(self._senders.submit(self._put_part, len(self._sent) + 1, part))
+        self._sent[-1].add_done_callback(lambda _: self._s3.part_slots.release())
 
     def _put_part(self, number: int, part: bytearray) -> dict[str, Any]:
         reply = self._call("upload_part", UploadId=self._upload_id, PartNumber=number, Body=part)

@@ -17,10 +17,7 @@ from tableferry.errors import Conflict, TargetError
 from tableferry.records import MANIFEST_NAME, Manifest, Part
 from tableferry.targets.base import TargetOptions
 from tableferry.targets.files import disk
-from tableferry.targets.files.target import DATA_SUFFIXES, STAGING, FileTarget, Staging
-
-# So that no glob over the whole target finds a part before it is published.
-_UNPUBLISHED = ".tmp"
+from tableferry.targets.files.target import DATA_SUFFIXES, STAGING, UNPUBLISHED, FileTarget, Staging
 
 
 class LocalTarget(FileTarget):
@@ -92,7 +89,7 @@ class _LocalStaging(Staging):
             disk.swap(self._new, self._table)
 
     def _unpublished(self, name: str) -> Path:
-        return self._folder / (name + _UNPUBLISHED)
+        return self._folder / (name + UNPUBLISHED)
 
     def _carry_over(self, parts: set[str]) -> None:
         """Link the parts that stay into the new folder, and whatever else the user keeps beside them."""

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 # Parts wait in this folder, beside the tables' own.
 STAGING = ".tableferry"
+# Their names end so, and no glob over the whole target finds a part before it is published.
+UNPUBLISHED = ".tmp"
 DATA_SUFFIXES = (".parquet", ".csv")
 
 _LONGEST_NAME = 255
@@ -189,6 +191,12 @@ class FileStage(Stage):
     def _open_part(self, name: str) -> AbstractContextManager[Any]:
         is_new = name.startswith(self._prefix)
         return self._staging.open(name) if is_new else self._target.open_part(self._landing.name, name)
+
+
+def load_number(name: str) -> int:
+    """Which of its table's loads a part was written for; 0 if we did not name the file."""
+    found = re.match(r"part-(\d{6,})-[0-9a-f]{8}-\d{3,}-\d{5,}\.", name)
+    return int(found[1]) if found else 0
 
 
 def _columns(manifest: Manifest) -> tuple[StoredColumn, ...]:

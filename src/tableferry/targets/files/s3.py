@@ -1,0 +1,204 @@
+"""Tables under an S3 prefix. S3 cannot swap a folder, so the publish is one conditional write of the manifest."""
+
+from __future__ import annotations
+
+import io
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from tableferry.endpoint import Endpoint
+from tableferry.errors import Conflict, TargetError, UsageError
+from tableferry.records import MANIFEST_NAME, Manifest, Part, digest
+from tableferry.s3 import S3, Entry, Location
+from tableferry.targets.base import TargetOptions
+from tableferry.targets.files.target import DATA_SUFFIXES, STAGING, UNPUBLISHED, FileTarget, Staging, load_number
+
+# Nothing on S3 ends with its process, so only age shows that another run's staging is dead.
+ABANDONED_AFTER = timedelta(hours=24)
+
+_REQUESTS_AT_ONCE = 16
+_READ_AHEAD_BYTES = 4 << 20
+
+
+class S3Target(FileTarget):
+    def __init__(self, endpoint: Endpoint, options: TargetOptions) -> None:
+        super().__init__(endpoint, options)
+        self._root = Location.of(endpoint).folder
+        if re.search(r"\?\w+=", self._root.key):
+            raise UsageError(
+                "An s3:// URL takes no parameters. Set AWS_PROFILE, AWS_DEFAULT_REGION or AWS_ENDPOINT_URL."
+            )
+        if self._root.key.endswith(tuple(f"{suffix}/" for suffix in DATA_SUFFIXES)) and endpoint.database[-1] != "/":
+            raise UsageError(
+                f"{endpoint} looks like a file. Give a prefix: each table gets a folder of parts below it."
+            )
+        self._s3 = S3(endpoint.aws)
+        self._run = digest(options.run_id)
+
+    def look(self, tables: Sequence[str]) -> list[Manifest | bool]:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            found = list(pool.map(self._look, tables))
+        if not self.options.read_only:
+            self._clear_dead_staging(tables)
+        return found
+
+    def open_part(self, table: str, name: str) -> AbstractContextManager[Any]:
+        return _open(self._s3, self._root / table / name)
+
+    @contextmanager
+    def staging(self, table: str) -> Iterator[Staging]:
+        folder = (self._root / STAGING / table / self._run / uuid.uuid4().hex).folder
+        try:
+            yield _S3Staging(self._s3, folder, _Table(self._s3, self._root / table))
+        finally:
+            with suppress(TargetError):  # no reader sees it, and a later run clears it
+                self._s3.delete(entry.location for entry in self._s3.entries(folder))
+
+    def _look(self, name: str) -> Manifest | bool:
+        table = _Table(self._s3, self._root / name)
+        files = table.files()
+        listed = files.pop(MANIFEST_NAME, None)
+        manifest, etag = table.manifest() if listed else (None, None)
+        if listed and manifest and etag == listed.etag and not self.options.read_only:
+            # What a run left that died just after its publish. Files that are newer than the manifest, and numbered
+            # for the load after it, may be a live run's: they are left for whoever publishes next.
+            self._s3.delete(
+                entry.location
+                for entry in _outside(manifest, files)
+                if entry.modified < listed.modified or 0 < load_number(entry.location.name) <= manifest.load.number
+            )
+        return manifest or bool(files)
+
+    def _clear_dead_staging(self, tables: Sequence[str]) -> None:
+        """Remove that of earlier attempts of this run at these tables, and any that has not grown for a day."""
+        root = (self._root / STAGING).folder
+        attempts = tuple((root / table / self._run).folder.key for table in tables)
+        objects, uploads = self._s3.entries(root), []
+        with suppress(TargetError):  # this takes a permission that nothing else needs
+            uploads = self._s3.unfinished_uploads(root)
+        activity = [(entry.location, entry.modified) for entry in objects] + [(at, when) for at, _, when in uploads]
+        alive = {
+            _parent(location)
+            for location, when in activity
+            if datetime.now(UTC) - when < ABANDONED_AFTER and not location.key.startswith(attempts)
+        }
+        dead = {at for at, _ in activity if _parent(at) not in alive and at.key.endswith(UNPUBLISHED)}
+        with suppress(TargetError):  # it may be another user's, and it is in nobody's way
+            self._s3.delete(entry.location for entry in objects if entry.location in dead)
+            for location, upload_id, _ in uploads:
+                if location in dead:
+                    self._s3.abort_upload(location, upload_id)
+
+
+class _Table:
+    def __init__(self, s3: S3, location: Location) -> None:
+        self._s3 = s3
+        self.folder = location.folder
+
+    def files(self) -> dict[str, Entry]:
+        """The manifest and the data files, by name. Anything else here or further down is the user's."""
+        entries = {entry.location.key.removeprefix(self.folder.key): entry for entry in self._s3.entries(self.folder)}
+        return {
+            name: entry
+            for name, entry in entries.items()
+            if name == MANIFEST_NAME or (name.endswith(DATA_SUFFIXES) and "/" not in name)
+        }
+
+    def manifest(self) -> tuple[Manifest | None, str | None]:
+        """With its ETag."""
+        found = self._s3.get(self.folder / MANIFEST_NAME)
+        return (Manifest.decode(found[0], str(self.folder / MANIFEST_NAME)), found[1]) if found else (None, None)
+
+
+class _S3Staging(Staging):
+    def __init__(self, s3: S3, folder: Location, table: _Table) -> None:
+        self._s3 = s3
+        self._folder = folder
+        self._table = table
+
+    def create(self, name: str) -> AbstractContextManager[Any]:
+        return self._s3.upload(self._unpublished(name))
+
+    def open(self, name: str) -> AbstractContextManager[Any]:
+        return _open(self._s3, self._unpublished(name))
+
+    def size(self, name: str) -> int:
+        return _existing(self._s3, self._unpublished(name)).size
+
+    def publish(self, manifest: Manifest, new: Sequence[Part], old: Manifest | None) -> None:
+        folder = self._table.folder
+        current, etag = self._table.manifest()
+        if current != old:
+            raise Conflict.over(folder.name)
+        try:
+            self._copy_in(new)
+            # Listed before the write: if that succeeds, a rival whose parts are here has lost, and no later run's are.
+            files = self._table.files()
+            if missing := {part.name for part in manifest.parts} - files.keys():
+                if self._table.manifest()[1] != etag:
+                    raise Conflict.over(folder.name)
+                raise TargetError(f"{folder / min(missing)} is in the manifest but is gone. Use --mode replace.")
+        except BaseException:
+            self._withdraw(new)
+            raise
+        self._commit(manifest, new, etag)
+        try:
+            self._s3.delete(entry.location for entry in _outside(manifest, files))
+        except TargetError as error:
+            raise TargetError(
+                f"{folder} is published, but old parts remain beside the new until a run removes them. {error}",
+                transient=error.transient,
+            ) from None
+
+    def _copy_in(self, parts: Sequence[Part]) -> None:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            list(pool.map(lambda p: self._s3.copy(self._unpublished(p.name), self._table.folder / p.name), parts))
+
+    def _commit(self, manifest: Manifest, new: Sequence[Part], etag: str | None) -> None:
+        try:
+            if self._s3.put_if(self._table.folder / MANIFEST_NAME, manifest.encode(), etag):
+                return
+        except TargetError as error:
+            # A write that got no answer may yet take effect, and then needs its parts.
+            if not error.transient and not self._is_published(new):
+                self._withdraw(new)
+            raise
+        if not self._is_published(new):
+            self._withdraw(new)
+            raise Conflict.over(self._table.folder.name)
+
+    def _is_published(self, new: Sequence[Part]) -> bool:
+        """Our write can take effect, lose its reply and be built upon by an append before it is sent again."""
+        current, _ = self._table.manifest()
+        return current is not None and any(part in current.parts for part in new)
+
+    def _withdraw(self, new: Sequence[Part]) -> None:
+        with suppress(TargetError):  # the next publish removes them
+            self._s3.delete(self._table.folder / part.name for part in new)
+
+    def _unpublished(self, name: str) -> Location:
+        return self._folder / (name + UNPUBLISHED)
+
+
+def _outside(manifest: Manifest, files: dict[str, Entry]) -> list[Entry]:
+    wanted = {MANIFEST_NAME, *(part.name for part in manifest.parts)}
+    return [entry for name, entry in files.items() if name not in wanted]
+
+
+def _parent(location: Location) -> str:
+    return location.key.rpartition("/")[0]
+
+
+def _existing(s3: S3, location: Location) -> Entry:
+    if entry := s3.stat(location):
+        return entry
+    raise TargetError(f"{location} is gone. If no other run was at work, copy the table again with --mode replace.")
+
+
+def _open(s3: S3, location: Location) -> AbstractContextManager[Any]:
+    return io.BufferedReader(s3.open(_existing(s3, location)), _READ_AHEAD_BYTES)
