@@ -24,6 +24,8 @@ def without_nul(array: pa.Array) -> None:
 
 def at_most_bytes(limit: int, remedy: str | None = None) -> Check:
     def check(array: pa.Array) -> None:
+        if array.get_total_buffer_size() <= limit:
+            return
         too_long = pc.greater(pc.binary_length(array), limit)
         refuse_any(array, too_long, f"is longer than the {limit:,} bytes that the target's column holds", remedy)
 

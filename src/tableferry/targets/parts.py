@@ -97,7 +97,7 @@ def _write_part(
     footers: list[pq.FileMetaData] = []
     settings = {
         "compression": "snappy",
-        "use_dictionary": _repetitive(pending[0]) if pending else False,
+        "use_dictionary": _repetitive(pending[0].rename_columns(schema.names)) if pending else False,
         "store_decimal_as_integer": True,
         # Arrow's own schema would make its readers return 64-bit decimals, which older ones cannot open.
         "store_schema": False,

@@ -36,6 +36,8 @@ class Dialect(ABC):
     # Column stores rewrite less when a changed row is deleted and inserted than when it is updated.
     merges_by_reinserting: ClassVar[bool] = False
     enforces_keys: ClassVar[bool] = False
+    # The record, whose insertion finds out another run's publish, follows the rows in place of going before them.
+    records_last: ClassVar[bool] = False
 
     def __init__(self, schema: str) -> None:
         self.schema = schema  # exactly as the catalog has it

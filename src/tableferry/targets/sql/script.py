@@ -109,7 +109,8 @@ class Script:
             load += TotalsQuery(dialect, self.gone, landing.key_columns).statements
         opening = [*self.before_transaction(), "BEGIN", *self.open_transaction()]
         guards = [guard.sql for guard in self.guards()]
-        closing = [LoadsTable(dialect).insert(), *(step.sql for step in self.steps()), "COMMIT"]
+        record, steps = [LoadsTable(dialect).insert()], [step.sql for step in self.steps()]
+        closing = [*(steps + record if dialect.records_last else record + steps), "COMMIT"]
         return (
             (opening + load if self.direct else load + guards + opening)
             + closing

@@ -98,12 +98,13 @@ class SqlStage(Stage):
     def _transact(self, record: Load, approve: Callable[[Reader], None] | None) -> Changes:
         if not self._script.direct:
             self._begin()
-        loads = LoadsTable(self._dialect)
-        if self._session.run(loads.insert(), loads.parameters(self._landing.name, record)) != 1:
-            raise self._conflict()
+        if not self._dialect.records_last:
+            self._record(record)
         counts = Counter[str | None](inserted=self._staged_rows if self._script.direct else 0)
         for step in self._script.steps():
             counts[step.counts] += self._session.run(step.sql)
+        if self._dialect.records_last:
+            self._record(record)
         self._require_all_rows(counts["inserted"] + counts["updated"])
         if approve is not None:
             approve(self._read)
@@ -111,6 +112,11 @@ class SqlStage(Stage):
         self._in_transaction = False
         again = min(counts["reinserted"], counts["inserted"])
         return Changes(counts["inserted"] - again, counts["updated"] + again, counts["deleted"])
+
+    def _record(self, record: Load) -> None:
+        loads = LoadsTable(self._dialect)
+        if self._session.run(loads.insert(), loads.parameters(self._landing.name, record)) != 1:
+            raise self._conflict()
 
     def _can_transact_again(self, error: BaseException) -> bool:
         """Only while the connection lives, and the staged rows with it. Other faults are for the engine to retry."""
