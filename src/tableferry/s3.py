@@ -187,14 +187,14 @@ class S3:
             first, reason = kept[0]
             raise self._refusal(f"delete {first}" + (f" and {len(kept) - 1} more" if kept[1:] else ""), reason)
 
-    def unfinished_uploads(self, prefix: Location) -> list[tuple[Location, str, datetime]]:
-        """Place, id and start of the uploads that killed runs left. No listing shows them, yet they are billed."""
+    def unfinished_uploads(self, prefix: Location) -> list[tuple[Location, str]]:
+        """Each with its id. A killed run leaves them: no listing shows them, yet they are billed."""
         with self._talking(f"list the unfinished uploads in {prefix}"):
             pages = self.client.get_paginator("list_multipart_uploads").paginate(
                 Bucket=prefix.bucket, Prefix=prefix.key
             )
             uploads = [upload for page in pages for upload in page.get("Uploads", [])]
-        return [(Location(prefix.bucket, upload["Key"]), upload["UploadId"], upload["Initiated"]) for upload in uploads]
+        return [(Location(prefix.bucket, upload["Key"]), upload["UploadId"]) for upload in uploads]
 
     def abort_upload(self, where: Location, upload_id: str) -> None:
         with self._talking(f"abort the upload of {where}", unless=["NoSuchUpload"]):

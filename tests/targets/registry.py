@@ -7,6 +7,8 @@ _FIXTURES = [
     "files:LocalCsv",
     "files:LocalParquet",
     "postgres:PostgreSQL",
+    "s3:S3Csv",
+    "s3:S3Parquet",
 ]
 
 DESTINATIONS = {name.partition(":")[2]: resolve_name(f"tests.targets.fixtures.{name}") for name in _FIXTURES}

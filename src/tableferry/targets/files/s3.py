@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 import re
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from tableferry.endpoint import Endpoint
@@ -19,8 +19,9 @@ from tableferry.targets.base import TargetOptions
 from tableferry.targets.files.target import DATA_SUFFIXES, STAGING, UNPUBLISHED, FileTarget, Staging, load_number
 
 # Nothing on S3 ends with its process, so only age shows that another run's staging is dead.
-ABANDONED_AFTER = timedelta(hours=24)
+ABANDONED_AFTER_SECONDS = 24 * 3600
 
+_STAGED = re.compile(r"/(?P<started>\d+)-[0-9a-f]{32}/[^/]+$")
 _REQUESTS_AT_ONCE = 16
 _READ_AHEAD_BYTES = 4 << 20
 
@@ -52,7 +53,7 @@ class S3Target(FileTarget):
 
     @contextmanager
     def staging(self, table: str) -> Iterator[Staging]:
-        folder = (self._root / STAGING / table / self._run / uuid.uuid4().hex).folder
+        folder = (self._root / STAGING / table / self._run / f"{time.time():.0f}-{uuid.uuid4().hex}").folder
         try:
             yield _S3Staging(self._s3, folder, _Table(self._s3, self._root / table))
         finally:
@@ -81,17 +82,19 @@ class S3Target(FileTarget):
         objects, uploads = self._s3.entries(root), []
         with suppress(TargetError):  # this takes a permission that nothing else needs
             uploads = self._s3.unfinished_uploads(root)
-        activity = [(entry.location, entry.modified) for entry in objects] + [(at, when) for at, _, when in uploads]
-        alive = {
-            _parent(location)
-            for location, when in activity
-            if datetime.now(UTC) - when < ABANDONED_AFTER and not location.key.startswith(attempts)
-        }
-        dead = {at for at, _ in activity if _parent(at) not in alive and at.key.endswith(UNPUBLISHED)}
+        recently = time.time() - ABANDONED_AFTER_SECONDS
+        growing = {_parent(entry.location) for entry in objects if entry.modified.timestamp() > recently}
+
+        def is_dead(location: Location) -> bool:
+            ours = _STAGED.search(location.key)
+            if ours is None or location.key.startswith(attempts):
+                return ours is not None
+            return int(ours["started"]) <= recently and _parent(location) not in growing
+
         with suppress(TargetError):  # it may be another user's, and it is in nobody's way
-            self._s3.delete(entry.location for entry in objects if entry.location in dead)
-            for location, upload_id, _ in uploads:
-                if location in dead:
+            self._s3.delete(entry.location for entry in objects if is_dead(entry.location))
+            for location, upload_id in uploads:
+                if is_dead(location):
                     self._s3.abort_upload(location, upload_id)
 
 
