@@ -118,6 +118,7 @@ class Column:
     type: Type
     nullable: bool = True
     default: str | None = None  # as DuckDB's SQL
+    ignores_case: bool = False
 
 
 @dataclass
@@ -128,6 +129,7 @@ class Table:
     grants: set = field(default_factory=set)
     loaded_files: set = field(default_factory=set)
     logs_errors: bool = False
+    comment: str | None = None
 
     @property
     def temporary(self):

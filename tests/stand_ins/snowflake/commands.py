@@ -11,6 +11,9 @@ from tests.stand_ins.snowflake.refusals import cancelled, compilation
 PARAMETERS = {
     "AUTOCOMMIT": True,
     "TIMEZONE": "America/Los_Angeles",
+    "DATE_INPUT_FORMAT": "AUTO",
+    "TIME_INPUT_FORMAT": "AUTO",
+    "TIMESTAMP_INPUT_FORMAT": "AUTO",
     "LOCK_TIMEOUT": 43200,
     "STATEMENT_TIMEOUT_IN_SECONDS": 172800,
     "ABORT_DETACHED_QUERY": False,
@@ -24,7 +27,7 @@ SETTING = re.compile(r"(\w+)\s*=\s*('(?:[^'\\]|\\.|'')*'|\w+)", re.DOTALL)
 
 
 def typed(name, value):
-    default = PARAMETERS.get(name, "")
+    default = PARAMETERS.get(name, value)
     return str(value).lower() == "true" if isinstance(default, bool) else type(default)(value)
 
 

@@ -64,6 +64,7 @@ def _create_table(session, statement):
     if old and statement.find(exp.CopyGrantsProperty):
         table.grants = old.grants
     table.logs_errors = any(node.name.upper() == "ERROR_LOGGING" for node in statement.find_all(exp.Property))
+    table.comment = (comment := statement.find(exp.SchemaCommentProperty)) and comment.name
     home[path] = table
     return results.status(f"{statement.kind.title()} {path[2]} successfully created.")
 
@@ -73,6 +74,7 @@ def _column(session, node):
     column = Column(node.name, Type.declared(node.kind))
     required = node.find(exp.NotNullColumnConstraint)
     column.nullable = not (required and not required.args.get("allow_null"))
+    column.ignores_case = any("-ci" in collation.name for collation in node.find_all(exp.CollateColumnConstraint))
     if default := node.find(exp.DefaultColumnConstraint):
         column.default = to_duckdb(session, default.this)
     elif node.find(exp.AutoIncrementColumnConstraint, exp.GeneratedAsIdentityColumnConstraint):
@@ -84,7 +86,8 @@ def _column(session, node):
 
 def _stored_column(column):
     default = f" DEFAULT {column.default}" if column.default else ""
-    return f"{quote(column.name)} {column.type.stored}{default}{'' if column.nullable else ' NOT NULL'}"
+    stored = column.type.stored + " COLLATE NOCASE" * column.ignores_case
+    return f"{quote(column.name)} {stored}{default}{'' if column.nullable else ' NOT NULL'}"
 
 
 def drop(session, statement):

@@ -13,24 +13,37 @@ from tests.stand_ins.snowflake.refusals import missing
 TABLE_PATH = ["TABLE_CATALOG", "TABLE_SCHEMA", "TABLE_NAME"]
 SIZES = ["CHARACTER_MAXIMUM_LENGTH", "NUMERIC_PRECISION", "NUMERIC_SCALE", "DATETIME_PRECISION"]
 COUNTS = ["ORDINAL_POSITION", *SIZES]
+NUMBERS = {*COUNTS, "ROW_COUNT"}
 
 
-def register_view(session, path):
-    """Hand DuckDB a view of INFORMATION_SCHEMA as it stands, and return its name there."""
+def register_view(session, path, mentioned):
+    """Hand DuckDB a view of INFORMATION_SCHEMA as it stands, and return its name there.
+
+    Counting rows takes time, so it is done only in the schemas that are among the statement's `mentioned` strings.
+    """
     database, _, view = path
     tables = [table for table in session.visible_tables() if table.path[0] == database]
     if view == "SCHEMATA":
         names, rows = ["CATALOG_NAME", "SCHEMA_NAME"], [s for s in list(session.account.schemas) if s[0] == database]
     elif view == "TABLES":
-        names, rows = [*TABLE_PATH, "TABLE_TYPE"], [(*table.path, table.kind) for table in tables]
+        names = [*TABLE_PATH, "TABLE_TYPE", "COMMENT", "ROW_COUNT"]
+        rows = [
+            (*t.path, t.kind, t.comment, _row_count(session, t) if t.path[1] in mentioned else None) for t in tables
+        ]
     elif view == "COLUMNS":
-        names = [*TABLE_PATH, "COLUMN_NAME", "DATA_TYPE", "IS_NULLABLE", "COLUMN_DEFAULT", *COUNTS]
+        names = [*TABLE_PATH, "COLUMN_NAME", "DATA_TYPE", "IS_NULLABLE", "COLUMN_DEFAULT", "IS_IDENTITY", *COUNTS]
         rows = [(*table.path, *_column(*each)) for table in tables for each in enumerate(table.columns, 1)]
     else:
         raise missing("Table", *path)
-    arrays = [pa.array([row[i] for row in rows], "int64" if name in COUNTS else "str") for i, name in enumerate(names)]
+    arrays = [pa.array([row[i] for row in rows], "int64" if name in NUMBERS else "str") for i, name in enumerate(names)]
     session.duck.register(f"INFORMATION_SCHEMA_{view}", pa.table(arrays, names))
     return f"INFORMATION_SCHEMA_{view}"
+
+
+def _row_count(session, table):
+    return (
+        None if table.kind == "VIEW" else session.duck.execute(f"SELECT count(*) FROM {table.stored}").fetchall()[0][0]
+    )
 
 
 def _column(position, column):
@@ -38,7 +51,8 @@ def _column(position, column):
     length, precision = (type_.size if type_.kind == kind else None for kind in ("TEXT", "NUMBER"))
     nullable = "YES" if column.nullable else "NO"
     sizes = length, precision, type_.scale, type_.second_digits
-    return column.name, type_.kind, nullable, column.default, position, *sizes
+    default, identity = (None, "YES") if "nextval(" in (column.default or "") else (column.default, "NO")
+    return column.name, type_.kind, nullable, default, identity, position, *sizes
 
 
 def describe(session, statement):

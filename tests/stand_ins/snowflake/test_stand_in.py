@@ -122,7 +122,8 @@ def test_text_is_measured_in_characters_and_never_cut(sql):
     sql.refuses("INSERT INTO t (s) VALUES ('abc')", "too long")
     sql.refuses("INSERT INTO t (b) VALUES (X'010203')", "too long")
     sql.refuses("UPDATE t SET s = 'abc'", "too long")
-    sql.refuses("SELECT REPEAT('a', 16777217)::VARCHAR", "too long")
+    sql("CREATE TABLE bare (s VARCHAR, b BINARY)")
+    assert [row[1] for row in sql("DESCRIBE TABLE bare")] == ["VARCHAR(16777216)", "BINARY(8388608)"]
 
 
 def test_numbers_and_times_lose_digits_without_a_word(sql):

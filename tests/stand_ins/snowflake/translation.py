@@ -97,7 +97,8 @@ def _resolve(session, node, common_tables):
         return
     path = session.path(names)
     if path[1] == "INFORMATION_SCHEMA":
-        stored = ("TEMP", "MAIN", listings.register_view(session, path))
+        mentioned = {literal.name for literal in node.root().find_all(exp.Literal)}
+        stored = ("TEMP", "MAIN", listings.register_view(session, path, mentioned))
     else:
         stored = session.table(path).stored_path
     if not node.alias:
@@ -178,6 +179,7 @@ REWRITES = {
     exp.ByteLength: lambda session, node: _call("sf_octet_length", node.this),
     exp.Typeof: lambda session, node: _call("sf_typeof", node.this),
     exp.ToChar: lambda session, node: node if node.args.get("format") else _call("sf_text", node.this),
+    exp.Collate: lambda session, node: exp.Var(this=f"decode(encode({_sql(node.this)}))"),
     exp.CountIf: lambda session, node: exp.Var(this=f"NULLIF({_sql(node)}, 0)"),
     exp.CurrentDatabase: _context("database"),
     exp.CurrentSchema: _context("schema"),

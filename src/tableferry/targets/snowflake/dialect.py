@@ -1,0 +1,243 @@
+"""Snowflake's types, limits and statements."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING, ClassVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tableferry import schema
+from tableferry.convert import refuse_any
+from tableferry.schema import INTEGERS, MAX_PRECISION, OWN_PREFIX, TEXT, TEXTS, TIMESTAMPS, Column, Kind, Type
+from tableferry.targets import limits
+from tableferry.targets.base import Landing, StoredColumn
+from tableferry.targets.sql import Dialect
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Check
+
+# Marks the tables that we create, so that one left empty by a failed first load is known for ours.
+OUR_COMMENT = "Loaded by tableferry"
+TEMPORAL = TIMESTAMPS | {Kind.DATE, Kind.TIME}
+
+_LONGEST_TEXT = 128 << 20  # characters, and also bytes
+_LONGEST_BINARY = 64 << 20
+_LONGEST_JSON = 64 << 20
+_LARGEST_SCALE = 37
+_FILES_IN_A_COPY = 1000
+# Each default would change values: times arrive as integers, binary as text, and the text \N as NULL.
+_PARQUET = "TYPE = PARQUET USE_VECTORIZED_SCANNER = TRUE USE_LOGICAL_TYPE = TRUE BINARY_AS_TEXT = FALSE NULL_IF = ()"
+_STORED_AS = {
+    Kind.FLOAT32: schema.FLOAT64,
+    Kind.UUID: TEXT,
+    Kind.DURATION: TEXT,
+}
+_OPENING = {"OBJECT": "{", "ARRAY": "["}
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+class SnowflakeDialect(Dialect):
+    title = "Snowflake"
+    # Strings get the greatest length: it costs nothing, and a BINARY can never be lengthened.
+    types: ClassVar = {
+        Kind.BOOLEAN: "BOOLEAN",
+        Kind.INT16: "NUMBER(38,0)",
+        Kind.INT32: "NUMBER(38,0)",
+        Kind.INT64: "NUMBER(38,0)",
+        Kind.DECIMAL: "NUMBER({precision},{scale})",
+        Kind.FLOAT64: "FLOAT",
+        Kind.TEXT: f"VARCHAR({_LONGEST_TEXT})",
+        Kind.BINARY: f"BINARY({_LONGEST_BINARY})",
+        Kind.JSON: "VARIANT",
+        Kind.DATE: "DATE",
+        Kind.TIME: "TIME(6)",
+        Kind.TIMESTAMP: "TIMESTAMP_NTZ(6)",
+        Kind.TIMESTAMPTZ: "TIMESTAMP_LTZ(6)",
+    }
+    longest_name = 255
+    placeholder = "?"
+    transactional_ddl = False
+    merges_by_reinserting = True
+    # A session can miss another's commit for a moment, even after waiting for its lock.
+    records_last = True
+
+    def __init__(self, schema: str, database: str = "", outlives_run: bool = False) -> None:
+        super().__init__(schema)
+        self.database = database
+        self._outlives_run = outlives_run  # the connection does, and its temporary tables would with it
+
+    @staticmethod
+    def fold_case(name: str) -> str:
+        return name.upper()
+
+    def table(self, name: str) -> str:
+        return f"{self.quote(self.database)}.{super().table(name)}"
+
+    def temporary_table(self, name: str) -> str:
+        return self.table(name)
+
+    def storage(self, source: Type) -> Type:
+        return TEXT if source.scale > _LARGEST_SCALE else _STORED_AS.get(source.kind) or super().storage(source)
+
+    def type_name(self, stored: Type) -> str:
+        name = super().type_name(stored)
+        return name.replace("(6)", "(9)") if stored.nanoseconds else name
+
+    def checks(self, column: StoredColumn) -> list[Check]:
+        match column.type.kind:
+            case Kind.TEXT:
+                return [limits.at_most_bytes(_LONGEST_TEXT)]
+            case Kind.BINARY:
+                return [limits.at_most_bytes(_LONGEST_BINARY)]
+            case Kind.JSON:
+                exact = limits.exact_json(_keeps_number, lambda text: not _HALF_A_CHARACTER.search(text))
+                shape = [_only(column.declared)] if column.declared in _OPENING else []
+                return [limits.at_most_bytes(_LONGEST_JSON, "text"), exact, *shape]
+        return []
+
+    def can_widen(self, stored: StoredColumn, wider: StoredColumn) -> bool:
+        if stored.type.kind is Kind.DECIMAL:
+            return wider.type.kind in INTEGERS | {Kind.DECIMAL} and wider.type.scale == stored.type.scale
+        return stored.declared.startswith("VARCHAR") and wider.type.kind is Kind.TEXT
+
+    def unstaged(self, column: StoredColumn, staged: str) -> str:
+        if column.type.kind is Kind.JSON:
+            parsed = f"PARSE_JSON({staged})"
+            return f"CAST({parsed} AS {column.declared})" if column.declared in _OPENING else parsed
+        if column.declared.startswith("TIMESTAMP_TZ") and not column.guarded:
+            return f"CAST({staged} AS TIMESTAMP_TZ)"
+        return super().unstaged(column, staged)
+
+    def readable(self, column: Column) -> str:
+        """Left to itself, the connector makes floats of decimals, and overflows on times far from today."""
+        name = self.quote(column.name)
+        if column.type.kind is Kind.JSON:
+            return f"TO_JSON({name})"
+        if column.type.kind in TEMPORAL:
+            return self.ticks(name, column.type)
+        as_text = column.type.kind in TEXTS or column.type.scale
+        return f"CAST({name} AS {self.type_name(TEXT)})" if as_text else name
+
+    def ticks(self, value: str, logical: Type) -> str:
+        if logical.kind is Kind.DATE:
+            return f"DATEDIFF(DAY, CAST('1970-01-01' AS DATE), {value})"
+        if logical.kind is Kind.TIME:
+            return f"DATEDIFF(MICROSECOND, CAST('00:00:00' AS TIME), {value})"
+        return f"DATE_PART({'EPOCH_NANOSECOND' if logical.nanoseconds else 'EPOCH_MICROSECOND'}, {value})"
+
+    def special_float(self, name: str) -> str:
+        return f"CAST('{name.replace('Infinity', 'inf')}' AS FLOAT)"
+
+    def identity(self, value: str, column: StoredColumn) -> list[str]:
+        # A column, or a whole account, may have a collation under which different keys are equal.
+        return [value, f"COLLATE({value}, '')"] if column.type.kind is Kind.TEXT and not column.guarded else [value]
+
+    def same_key(self, left: str, right: str, column: StoredColumn) -> str:
+        sides = zip(self.identity(left, column), self.identity(right, column), strict=True)
+        return " AND ".join(f"EQUAL_NULL({ours}, {theirs})" for ours, theirs in sides)
+
+    def create_schema(self) -> str:
+        return f"CREATE SCHEMA IF NOT EXISTS {self.quote(self.database)}.{self.quote(self.schema)}"
+
+    def create_table(self, landing: Landing) -> str:
+        return f"{super().create_table(landing)} COMMENT = {literal(OUR_COMMENT)}"
+
+    def create_temporary(self, table: str, columns: Sequence[StoredColumn]) -> list[str]:
+        return [sql.replace("CREATE", "CREATE OR REPLACE", 1) for sql in super().create_temporary(table, columns)]
+
+    def drop_temporary(self, table: str) -> list[str]:
+        return super().drop_temporary(table) if self._outlives_run else []
+
+    def widen_column(self, table: str, column: StoredColumn) -> str:
+        return f"ALTER TABLE {table} ALTER COLUMN {self.quote(column.name)} SET DATA TYPE {column.declared}"
+
+    def rebuild_with(self, table: str, column: StoredColumn) -> str:
+        """For the user to run, where ALTER cannot change the column's type."""
+        name = self.quote(column.name)
+        changed = f"* REPLACE (CAST({name} AS {column.declared}) AS {name})"
+        return f"CREATE OR REPLACE TABLE {table} COPY GRANTS AS SELECT {changed} FROM {table}"
+
+    def lock(self, landing: Landing) -> list[str]:
+        # There is no LOCK TABLE, and an INSERT takes no lock.
+        return [f"DELETE FROM {self.table(landing.name)} WHERE FALSE"]
+
+    def overwrite(self, table: str, names: str, select: str) -> list[str]:
+        return [f"INSERT OVERWRITE INTO {table} ({names}) {select}"]
+
+    def stage_name(self, suffix: str) -> str:
+        return self.table(f"{OWN_PREFIX}files_{suffix}".upper())
+
+    def put(self, file: str, folder: str) -> str:
+        # OVERWRITE spares a listing of the stage, and a repeated upload being reported as SKIPPED.
+        return f"PUT {literal(f'file://{file}')} {literal(folder)} AUTO_COMPRESS = FALSE OVERWRITE = TRUE"
+
+    def copies(self, table: str, columns: Sequence[StoredColumn], folder: str, files: Sequence[str]) -> list[str]:
+        """By FILES, since a missing file then fails the statement."""
+        fields = ", ".join(f"$1:{field_name(i)}::{self.staged_type(column)}" for i, column in enumerate(columns))
+        return [
+            f"COPY INTO {table} FROM (SELECT {fields} FROM {literal(folder)}) "
+            f"FILES = ({', '.join(map(literal, files[start : start + _FILES_IN_A_COPY]))}) "
+            f"FILE_FORMAT = ({_PARQUET}) ON_ERROR = ABORT_STATEMENT PURGE = TRUE"
+            for start in range(0, len(files), _FILES_IN_A_COPY)
+        ]
+
+    def describe_load(self, table: str, columns: Sequence[StoredColumn]) -> list[str]:
+        folder = f"@{self.stage_name('<id>')}/<load>/"
+        return [self.put("<part>.parquet", folder), *self.copies(table, columns, folder, ["<part>.parquet"])]
+
+
+def literal(text: str) -> str:
+    """For where Snowflake binds no values."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def field_name(index: int) -> str:
+    """A column's name in the Parquet parts. Its own might not be writable as a path, which would load as NULLs."""
+    return f"C{index}"
+
+
+def stored_type(data_type: str, length: int | None, precision: int, scale: int, digits: int) -> tuple[Type, str, bool]:
+    """From INFORMATION_SCHEMA.COLUMNS: the logical type, the declared one, and whether a cast to it needs a guard."""
+    match data_type:
+        case "NUMBER":
+            return schema.decimal(precision, scale), f"NUMBER({precision},{scale})", False
+        case "TEXT":
+            return schema.text(None if length == _LONGEST_TEXT else length), f"VARCHAR({length})", False
+        case "BINARY":
+            length = length or _LONGEST_BINARY
+            return Type(Kind.BINARY, length=None if length == _LONGEST_BINARY else length), f"BINARY({length})", False
+        case "TIME":
+            return schema.TIME, f"TIME({digits})", digits < 6
+        case "TIMESTAMP_NTZ" | "TIMESTAMP_LTZ" | "TIMESTAMP_TZ":
+            kind = Kind.TIMESTAMP if data_type == "TIMESTAMP_NTZ" else Kind.TIMESTAMPTZ
+            return Type(kind, nanoseconds=digits > 6), f"{data_type}({digits})", digits not in (6, 9)
+        case "VARIANT" | "OBJECT" | "ARRAY":
+            return schema.JSON, data_type, False
+        case "BOOLEAN" | "FLOAT" | "DATE":
+            return schema.parse_type(data_type), data_type, False
+    return TEXT, data_type, True
+
+
+def _keeps_number(spelling: str) -> bool:
+    """PARSE_JSON keeps a plain number that fits a NUMBER. Any other becomes a double, which is shown with 16 digits."""
+    whole, _, fraction = spelling.lstrip("-0").partition(".")
+    if "e" not in spelling.lower() and len(whole + fraction) <= MAX_PRECISION and len(fraction) <= _LARGEST_SCALE:
+        return True
+    try:
+        return Decimal(f"{float(spelling):.15e}") == Decimal(spelling)
+    except ArithmeticError:  # an exponent too large for a Decimal
+        return False
+
+
+def _only(declared: str) -> Check:
+    """A cast to ARRAY would wrap any other value, and either cast would blank a JSON null."""
+
+    def check(array: pa.Array) -> None:
+        fits = pc.starts_with(pc.ascii_ltrim_whitespace(array), _OPENING[declared])
+        refuse_any(array, pc.invert(fits), f"is not an {declared}", None)
+
+    return check

@@ -1,0 +1,162 @@
+"""One Snowflake session: our own, or the caller's for a while."""
+
+from __future__ import annotations
+
+import glob
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from tableferry.errors import TableferryError, TargetError, UsageError
+from tableferry.schema import Column, arrow_schema
+from tableferry.targets.base import Stored, StoredColumn
+from tableferry.targets.snowflake import failures, settings
+from tableferry.targets.snowflake.dialect import OUR_COMMENT, TEMPORAL, SnowflakeDialect, stored_type
+from tableferry.targets.snowflake.upload import upload_parts
+from tableferry.targets.sql import Session
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Batches, Streams
+
+_CANCEL_TIMEOUT_SECONDS = 10
+
+
+class SnowflakeSession(Session):
+    dialect: SnowflakeDialect  # set by the target, which may first have to ask this session where it is
+
+    def __init__(self, connection: Any, borrowed: bool) -> None:
+        self._connection = connection
+        self._borrowed = borrowed
+        self._undo: list[str] = []
+        self._stage: str | None = None
+        self._lost = False
+
+    def adopt(self, wanted: Mapping[str, object]) -> tuple[str | None, str | None]:
+        """Take over a connection that we did not configure. Returns its database and schema."""
+        [(database, schema, transaction)] = self.rows(
+            "SELECT CURRENT_DATABASE(), CURRENT_SCHEMA(), CURRENT_TRANSACTION()"
+        )
+        if transaction is not None and self._borrowed:
+            raise UsageError(
+                "The target's connection has a transaction open, and in Snowflake creating a table would commit it. "
+                "Commit it or roll it back first."
+            )
+        statements, self._undo = settings.changes(wanted, self.rows("SHOW PARAMETERS IN SESSION"))
+        self.run_all(statements)
+        return database, schema
+
+    def before_closing(self, statement: str) -> None:
+        self._undo.insert(0, statement)
+
+    def run(self, statement: str, parameters: Sequence[object] = ()) -> int:
+        # Not the cursor's rowcount, which counts a row twice if an UPDATE joins it twice.
+        rows = self.rows(statement, parameters)
+        return int(rows[0][0]) if statement.startswith(("INSERT", "UPDATE", "DELETE")) else 0
+
+    def rows(self, statement: str, parameters: Sequence[object] = ()) -> list[Sequence[Any]]:
+        with self._cursor() as cursor:
+            # Bound by the server, whichever style the connection's owner has chosen.
+            return list(cursor.execute(statement, parameters or None, _force_qmark_paramstyle=True).fetchall())
+
+    def run_all(self, statements: Sequence[str]) -> None:
+        self._require_not_lost()
+        super().run_all(statements)
+
+    def rollback(self) -> None:
+        self._require_not_lost()
+        super().rollback()
+
+    def tables(self, names: Sequence[str]) -> tuple[bool, dict[str, Stored]]:
+        catalog, schema = f"{self.dialect.quote(self.dialect.database)}.INFORMATION_SCHEMA", self.dialect.schema
+        asked = f"table_schema = ? AND table_name IN ({', '.join('?' * len(names))})"
+        rows = self.rows(
+            "SELECT t.table_name, t.comment = ? AND t.row_count = 0, c.column_name, c.is_nullable = 'YES', "
+            "c.column_default IS NOT NULL OR c.is_identity = 'YES', c.data_type, c.character_maximum_length, "
+            "c.numeric_precision, c.numeric_scale, c.datetime_precision "
+            f"FROM (SELECT schema_name FROM {catalog}.SCHEMATA WHERE schema_name = ?) s "
+            f"LEFT JOIN (SELECT * FROM {catalog}.TABLES WHERE {asked}) t ON t.table_schema = s.schema_name "
+            f"LEFT JOIN (SELECT * FROM {catalog}.COLUMNS WHERE {asked}) c ON c.table_name = t.table_name "
+            "ORDER BY t.table_name, c.ordinal_position",
+            [OUR_COMMENT, schema, schema, *names, schema, *names],
+        )
+        return bool(rows), {
+            name: Stored(name, tuple(_stored_column(*column[2:]) for column in columns), unclaimed=bool(unclaimed))
+            for (name, unclaimed), columns in groupby(rows, key=lambda row: (row[0], row[1]))
+            if name is not None
+        }
+
+    def load(self, table: str, columns: Sequence[StoredColumn], streams: Streams) -> None:
+        if self._stage is None:
+            stage = self.dialect.stage_name(secrets.token_hex(8))
+            self.run(f"CREATE TEMPORARY STAGE {stage}")
+            self._stage = stage
+            self.before_closing(f"DROP STAGE IF EXISTS {stage}")
+        folder = f"@{self._stage}/{secrets.token_hex(8)}/"
+        parts = upload_parts(streams, columns, lambda file: self._put(file, folder))
+        self.run_all(self.dialect.copies(table, columns, folder, parts))
+
+    def read(self, statement: str, columns: Sequence[Column]) -> Batches:
+        schema = arrow_schema(columns)
+        with self._cursor() as cursor:
+            for table in cursor.execute(statement).fetch_arrow_batches():
+                for batch in table.to_batches():
+                    yield pa.RecordBatch.from_arrays(list(map(_as_type, batch.columns, columns)), schema=schema)
+
+    def cancel(self) -> None:
+        with self._cursor() as cursor:
+            session = int(self._connection.session_id)
+            cursor.execute(f"SELECT SYSTEM$CANCEL_ALL_QUERIES({session})", timeout=_CANCEL_TIMEOUT_SECONDS)
+
+    def close(self) -> None:
+        if not self._borrowed:
+            self._connection.close()
+            return
+        # First, since the statements that follow would commit a transaction that a failure has left open.
+        self.run("ROLLBACK")
+        for statement in self._undo:
+            with suppress(TargetError):
+                self.run(statement)
+
+    def _put(self, file: Path, folder: str) -> None:
+        # The connector takes the path for a pattern, and reports some failures only in its result.
+        results = self.rows(self.dialect.put(glob.escape(file.as_posix()), folder))
+        outcomes = [(target, status) for _source, target, *_, status, _message in (row[:8] for row in results)]
+        if outcomes != [(file.name, "UPLOADED")]:
+            raise TargetError(f"A part did not reach Snowflake's stage: {results}. Run again.", transient=True)
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        try:
+            with self._connection.cursor() as cursor:
+                yield cursor
+        except TableferryError:
+            raise
+        except Exception as error:  # version 4 lets the errors of its HTTP library through
+            self._lost |= failures.is_lost(error)
+            raise failures.statement_failure(error) from None
+
+    def _require_not_lost(self) -> None:
+        """The next request might well get through, but we no longer know what state the session is in."""
+        if self._lost:
+            raise TargetError("The connection to Snowflake was lost. Run again.", transient=True)
+
+
+def _stored_column(name: str, nullable: bool, has_default: bool, *description: Any) -> StoredColumn:
+    logical, declared, guarded = stored_type(*description)
+    return StoredColumn(name, logical, declared, nullable, guarded=guarded, has_default=bool(has_default))
+
+
+def _as_type(array: pa.Array, column: Column) -> pa.Array:
+    """Each chunk of a result has its numbers in the narrowest type that holds them."""
+    wanted = column.type.arrow
+    try:
+        if column.type.kind in TEMPORAL:
+            return array.cast(f"int{wanted.bit_width}").view(wanted)
+        return (array.cast(pa.decimal128(38, wanted.scale)) if pa.types.is_decimal(wanted) else array).cast(wanted)
+    except pa.ArrowInvalid:
+        raise TargetError(f"Column {column.name!r} holds a value that is no {column.type}. Give it a --type.") from None

@@ -1,0 +1,88 @@
+"""Where in Snowflake the tables go, and how its sessions come about."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tableferry.endpoint import Endpoint
+from tableferry.errors import TableferryError, UsageError
+from tableferry.schema import Type
+from tableferry.targets.base import StoredColumn, TargetOptions
+from tableferry.targets.snowflake import failures, settings, sign_in
+from tableferry.targets.snowflake.dialect import SnowflakeDialect
+from tableferry.targets.snowflake.session import SnowflakeSession
+from tableferry.targets.sql import SqlTarget
+
+
+class SnowflakeTarget(SqlTarget):
+    dialect: SnowflakeDialect
+
+    def __init__(self, endpoint: Endpoint, options: TargetOptions) -> None:
+        super().__init__(endpoint, options)
+        self._settings = settings.required(endpoint.parameters.get("query_tag", f"tableferry {options.run_id}"))
+        session, current = self._open()
+        try:
+            database, schema = self._place(*current)
+        except TableferryError:
+            session.close()
+            raise
+        self.dialect = SnowflakeDialect(schema, database, outlives_run=endpoint.borrowed is not None)
+        self.sessions.add(self._placed(session, *current))
+
+    def connect(self) -> SnowflakeSession:
+        session, current = self._open()
+        return self._placed(session, *current)
+
+    def existing_column(self, stored: StoredColumn, source: Type) -> StoredColumn:
+        if stored.type.nanoseconds and not source.nanoseconds:
+            # Snowflake's default precision. Nanoseconds in 64 bits would not reach the year 9999.
+            return replace(stored, type=Type(stored.type.kind))
+        return super().existing_column(stored, source)
+
+    def widen(self, table: str, stored: StoredColumn, wider: StoredColumn) -> tuple[bool, str]:
+        in_place, statement = super().widen(table, stored, wider)
+        return in_place, statement if in_place else self.dialect.rebuild_with(self.dialect.table(table), wider)
+
+    def _open(self) -> tuple[SnowflakeSession, tuple[str | None, str | None]]:
+        """A session, and the database and schema that its owner has put it in."""
+        endpoint = self.endpoint
+        if endpoint.borrowed is not None:
+            session = SnowflakeSession(endpoint.borrowed, borrowed=True)
+            return session, session.adopt(self._settings)
+        try:
+            connection = endpoint.opener() if endpoint.opener else sign_in.connect(endpoint, self._settings)
+        except TableferryError:
+            raise
+        except Exception as error:
+            raise failures.sign_in_failure(endpoint, error) from None
+        session = SnowflakeSession(connection, borrowed=False)
+        if endpoint.opener is None:
+            return session, (None, None)
+        try:
+            return session, session.adopt(self._settings | sign_in.NO_TELEMETRY)
+        except TableferryError:
+            session.close()
+            raise
+
+    def _place(self, database: str | None, schema: str | None) -> tuple[str, str]:
+        if self.endpoint.borrowed is None and self.endpoint.opener is None:
+            database, schema = map(_exact_name, sign_in.database_and_schema(self.endpoint))
+        if self.options.schema:
+            schema = _exact_name(self.options.schema)
+        if database is None:
+            raise UsageError("The target's connection has no current database. Open it with one that its role may use.")
+        if schema is None:
+            raise UsageError("The target's connection has no current schema. Name one with --schema.")
+        return database, schema
+
+    def _placed(self, session: SnowflakeSession, database: str | None, schema: str | None) -> SnowflakeSession:
+        dialect = session.dialect = self.dialect
+        if database and schema and schema != dialect.schema:  # creating a schema makes it the current one
+            session.before_closing(f"USE SCHEMA {dialect.quote(database)}.{dialect.quote(schema)}")
+        return session
+
+
+def _exact_name(typed: str) -> str:
+    """As in SQL, double quotes keep a name's case."""
+    is_quoted = len(typed) > 2 and typed[0] == typed[-1] == '"'
+    return typed[1:-1].replace('""', '"') if is_quoted else SnowflakeDialect.land(typed)
