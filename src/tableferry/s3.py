@@ -93,8 +93,6 @@ class S3:
         self._error = error
         self.part_slots = threading.Semaphore(_PARTS_IN_FLIGHT_IN_ALL)
         boto3 = import_driver("boto3", "s3")
-        for name in ("auth", "credentials", "endpoint", "httpsession", "parsers"):
-            logging.getLogger(f"botocore.{name}").addFilter(_keep_requests_out_of_logs)
         with self._talking("set up the AWS client"):
             if hasattr(aws, "meta"):
                 self._session, self.client = None, aws
@@ -205,9 +203,9 @@ class S3:
         """Turn boto3's errors into ours. One with a code in `unless` only ends the block."""
         from botocore import exceptions as boto
 
-        token = _in_request.set(True)
         try:
-            yield
+            with unlogged_requests():
+                yield
         except boto.ClientError as error:
             reason = error.response.get("Error", {})
             if reason.get("Code") not in unless:
@@ -216,8 +214,6 @@ class S3:
         except (boto.BotoCoreError, ValueError) as error:
             cause, transient = _explain(error)
             raise self._error(f"Cannot {doing}: {cause}", transient=transient) from None
-        finally:
-            _in_request.reset(token)
 
     def _refusal(self, doing: str, reason: Mapping[str, str], status: int = 0) -> TableferryError:
         code = reason.get("Code", "")
@@ -253,6 +249,18 @@ def _entries(prefix: Location, page: Mapping[str, Any]) -> Iterator[Entry]:
 
 
 _in_request = ContextVar("in_request", default=False)
+
+
+@contextmanager
+def unlogged_requests() -> Iterator[None]:
+    """For any block that calls AWS on our behalf."""
+    for name in ("auth", "credentials", "endpoint", "httpsession", "parsers"):
+        logging.getLogger(f"botocore.{name}").addFilter(_keep_requests_out_of_logs)
+    token = _in_request.set(True)
+    try:
+        yield
+    finally:
+        _in_request.reset(token)
 
 
 def _keep_requests_out_of_logs(record: logging.LogRecord) -> bool:

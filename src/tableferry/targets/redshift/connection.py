@@ -1,0 +1,155 @@
+"""One connection of redshift_connector's, with its settings and its errors."""
+
+import decimal
+import re
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+from tableferry.endpoint import Endpoint
+from tableferry.errors import TableferryError, TargetError, UsageError, import_driver
+from tableferry.targets.redshift.sign_in import sign_in
+
+# Lost connections, deadlocks, too many connections, shutdowns.
+_PASSING_STATES = ("08", "40", "53300", "57P")
+# These all come as XX000. 1023 is a serialization conflict, and 1018 a table that is newer than the snapshot.
+_PASSING_MESSAGES = re.compile(
+    r"^(1023|1018)\b|Serializable isolation violation|conflict with concurrent transaction|deadlock detected"
+    r"|could not open relation with OID|dropped by concurrent transaction"
+)
+# A failure to connect is a pattern, the advice, and whether trying again may help.
+_CONNECT_FAILURES = (
+    # Five wrong passwords lock a user out.
+    (r"password|locked", "Check the user, and the password in the URL or in TABLEFERRY_TARGET_PASSWORD.", False),
+    (
+        r"CERTIFICATE|SSL|pg_hba",
+        "Name the server's authority with tls_ca=FILE, or use tls=require (any host name) or tls=off.",
+        False,
+    ),
+    (r"does not exist", "Check the database's name.", False),
+    (
+        r"communication error|time out|timed out|BrokenPipe|Could not connect|Throttl|too many|starting up|limit",
+        "Check the host and port, that the warehouse is not paused, and that its security group admits you.",
+        True,
+    ),
+    (r"", "Check the URL's parameters and, with iam=true, your AWS credentials and their permissions.", False),
+)
+
+
+class Connection:
+    """Commits each statement unless a transaction was begun, and works in UTC."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._driver = import_driver("redshift_connector", "redshift")
+        self._raw = endpoint.borrowed or _open(endpoint)
+        self._autocommit, self._zone, self._pid, self._lost = self._raw.autocommit, "UTC", None, False
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self._raw.in_transaction)
+
+    def execute(self, statement: str, parameters: Sequence[object] = ()) -> Any:
+        """Returns the driver's cursor, which by then holds the whole result."""
+        if self._lost:
+            raise TargetError(f"The connection to {self._endpoint} was lost. Run again.", transient=True)
+        # The driver sends plain text with no type, which Redshift cannot infer in a select list.
+        values = [self._driver.PGVarchar(value) if isinstance(value, str) else value for value in parameters]
+        try:
+            cursor = self._raw.cursor()
+            cursor.paramstyle = "qmark"
+            with decimal.localcontext(prec=80):  # the driver rounds decimals to the context's precision
+                return cursor.execute(statement, values or None)
+        except Exception as error:
+            failure = self._failure(error)
+        except BaseException:
+            self._abandon()
+            raise
+        # Outside the handler, so that nothing leads back to the driver's frames, which may hold AWS keys.
+        raise failure
+
+    def cancel(self) -> None:
+        """The driver has no call for this, so it takes a second connection, which a borrowed one cannot give."""
+        if self._endpoint.borrowed is None and self._pid is not None:
+            with suppress(Exception), closing(_open(self._endpoint)) as other:
+                other.cursor().execute(f"SELECT pg_cancel_backend({self._pid:d})")
+
+    def close(self) -> None:
+        if self._endpoint.borrowed is None:
+            with suppress(self._driver.Error):
+                self._raw.close()
+            return
+        with suppress(TargetError):
+            if self._zone != "UTC":
+                self.execute(f"SET timezone TO {literal(self._zone)}")
+        self._raw.autocommit = self._autocommit
+
+    def _prepare(self) -> None:
+        if self._raw.numeric_to_float:
+            raise UsageError("The target's connection has numeric_to_float, which rounds. Open it without that.")
+        if self.in_transaction and self._endpoint.borrowed is not None:
+            raise UsageError(
+                "The target's connection is inside a transaction, and Redshift cannot nest another in it. "
+                "Commit or roll back first, or pass a function that opens a connection."
+            )
+        self._raw.autocommit = True
+        if self.in_transaction:
+            self.execute("COMMIT")  # keeps what the opener has set
+        asked = self.execute("SELECT pg_backend_pid(), current_setting('timezone'), current_schema()")
+        self._pid, self._zone, self.default_schema = asked.fetchone()
+        if self._zone != "UTC":
+            self.execute("SET timezone TO 'UTC'")
+
+    def _failure(self, error: Exception) -> TargetError:
+        if fields := _server_fields(error):
+            cause = _cause(error)
+            passing = fields["C"].startswith(_PASSING_STATES) or bool(_PASSING_MESSAGES.search(cause))
+            advice = " Grant the privilege, or connect as a user who has it." * (fields["C"] == "42501")
+            return TargetError(f"Redshift says: {cause}.{advice}", transient=passing)
+        self._abandon()
+        if isinstance(error, TimeoutError):
+            return TargetError(
+                f"{self._endpoint} did not finish a statement in time. Look for an open transaction that holds a lock "
+                "on the table, or raise timeout=SECONDS in the URL."
+            )
+        return TargetError(f"The connection to {self._endpoint} was lost: {_cause(error)}. Run again.", transient=True)
+
+    def _abandon(self) -> None:
+        """A reply is half read, so the connection is of no more use, and its statement may still be running."""
+        self._lost = True
+        self.cancel()
+
+
+def literal(text: str) -> str:
+    """For COPY and SET, which take no parameters. A backslash escapes in Redshift's strings."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def _open(endpoint: Endpoint) -> Any:
+    try:
+        return endpoint.opener() if endpoint.opener else sign_in(endpoint)
+    except TableferryError:
+        raise
+    except Exception as error:
+        cause = _cause(error)
+    advice, transient = next(rest for pattern, *rest in _CONNECT_FAILURES if re.search(pattern, cause))
+    raise TargetError(f"Cannot connect to {endpoint}: {cause}. {advice}", transient=bool(transient))
+
+
+def _server_fields(error: Exception) -> dict[str, str]:
+    return error.args[0] if error.args and isinstance(error.args[0], dict) else {}
+
+
+def _cause(error: Exception) -> str:
+    """On one line. The reason for a failure on a compute node is in a box in the detail, among its internals."""
+    if fields := _server_fields(error):
+        detail = re.sub(r"(?m)^\s*(-+|(error|query|location|process):.*)$", "", fields.get("D", ""))
+        text = ". ".join(part.strip().rstrip(".") for part in (fields.get("M", ""), detail) if part.strip())
+    else:
+        text = str(error) if isinstance(error, OSError) else ": ".join(map(str, error.args))
+    return " ".join(text.split()).rstrip(".") or type(error).__name__

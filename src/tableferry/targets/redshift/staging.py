@@ -1,0 +1,200 @@
+"""The way through S3: Parquet parts in the forms that COPY accepts, their manifest, and their removal."""
+
+import logging
+import re
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tableferry import schema, secrets
+from tableferry.endpoint import Endpoint
+from tableferry.errors import Misfit, TargetError, UsageError
+from tableferry.records import digest
+from tableferry.s3 import S3, Location
+from tableferry.s3_files import Upload
+from tableferry.schema import MAX_PRECISION, TEXTS, Column, Kind, Type
+from tableferry.targets.base import StoredColumn
+from tableferry.targets.parts import write_parquet
+from tableferry.targets.redshift import types
+from tableferry.targets.redshift.connection import literal
+
+FOLDER = "_tableferry_stage"
+# What killed runs have left is removed by the same run id at once, and by any other after this long.
+STALE_AFTER = timedelta(days=7)
+# Redshift's slices load parts side by side, so these are smaller than those of a table of files.
+PART_BYTES = 64 << 20
+ROW_BYTES = 4 << 20
+_ROLE = re.compile(r"(?i:default|session)|arn:[\w-]+:iam::\d{12}:role/[\w+=,.@/:-]+")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Parts:
+    manifest: Location
+    rows: int
+    has_long_binary: bool  # a value that a VARBYTE of the default size cannot hold
+
+
+class _Confidential(str):
+    """Stays out of the tracebacks that show local variables."""
+
+    def __repr__(self) -> str:
+        return secrets.redact(super().__repr__())
+
+
+class Staging:
+    """One run's use of the `stage` prefix. Any thread may call it."""
+
+    def __init__(self, endpoint: Endpoint, run_id: str) -> None:
+        self._endpoint, self._run_id = endpoint, run_id
+        self._lock = threading.Lock()
+        self._role = endpoint.parameters.get("iam_role")
+        if self._role is not None and not _ROLE.fullmatch(self._role):
+            raise UsageError(
+                "iam_role must be default, SESSION, or an ARN such as arn:aws:iam::123456789012:role/NAME."
+            )
+
+    @cached_property
+    def root(self) -> Location:
+        if not (stage := self._endpoint.parameters.get("stage")):
+            raise UsageError(
+                "Redshift loads through S3. Give the target stage=s3://bucket/prefix, with a bucket in the "
+                "warehouse's region, and iam_role=ARN or iam_role=default."
+            )
+        return Location.parse(stage) / FOLDER
+
+    def describe_copy(self, table: str) -> str:
+        return self._copy(table, self.root / "…/manifest.json", *[secrets.HIDDEN] * 2)
+
+    def copy(self, table: str, manifest: Location) -> str:
+        if self._role is not None:
+            return self._copy(table, manifest)
+        # Asked for only now: temporary keys may have been renewed during the upload.
+        if (keys := self._s3.credentials()) is None:
+            raise UsageError("An S3 client has no keys to lend to Redshift. Add iam_role=ARN or iam_role=default.")
+        return _Confidential(self._copy(table, manifest, keys.access_key, keys.secret_key, keys.token))
+
+    @contextmanager
+    def parts(
+        self, table: str, columns: Sequence[StoredColumn], streams: Sequence[Iterable[pa.RecordBatch]]
+    ) -> Iterator[Parts]:
+        """The streams as objects in a folder that nothing else uses, until the block ends. `table` is in full."""
+        home = self.root / digest(self._run_id, str(self._endpoint), table)
+        self._clear_strays(home)
+        folder, created = home / uuid.uuid4().hex, []
+
+        def create(name: str) -> Upload:
+            created.append(folder / name)
+            return self._s3.upload(folder / name)
+
+        try:
+            shaper = _Shaper(columns)
+            shaped = [shaper.shaped(stream) for stream in streams]
+            written = write_parquet(shaped, shaper.columns, create, PART_BYTES, store_decimal_as_integer=False)
+            entries = [
+                {"url": str(folder / each.part.name), "mandatory": True, "meta": {"content_length": each.part.bytes}}
+                for each in written
+            ]
+            with create("manifest.json") as manifest:
+                manifest.write(msgspec.json.encode({"entries": entries}))
+            yield Parts(manifest.location, sum(each.part.rows for each in written), shaper.has_long_binary)
+        finally:
+            self._remove(created)
+
+    def _copy(self, table: str, manifest: Location, key: str = "", secret: str = "", token: str | None = None) -> str:
+        if self._role is None:
+            authorization = f"ACCESS_KEY_ID {literal(key)} SECRET_ACCESS_KEY {literal(secret)}"
+            authorization += f" SESSION_TOKEN {literal(token)}" if token else ""
+        elif self._role.lower() == "default":
+            authorization = "IAM_ROLE default"
+        else:
+            authorization = f"IAM_ROLE {literal('SESSION' if self._role.lower() == 'session' else self._role)}"
+        return f"COPY {table} FROM {literal(str(manifest))} {authorization} FORMAT AS PARQUET MANIFEST STATUPDATE OFF"
+
+    def _clear_strays(self, home: Location) -> None:
+        """The first call lists them all. Another table's are left to its own load, which may be under way elsewhere."""
+        with self._lock:
+            if not hasattr(self, "_s3"):
+                s3 = S3(self._endpoint.aws)
+                self._strays = [(entry.location, "", entry.modified) for entry in s3.entries(self.root.folder)]
+                with suppress(TargetError):  # needs a permission of its own, and a lifecycle rule does the same
+                    self._strays += s3.unfinished_uploads(self.root.folder)
+                self._s3 = s3
+            oldest = datetime.now(UTC) - STALE_AFTER
+            due = {stray for stray in self._strays if stray[2] < oldest or stray[0].key.startswith(home.folder.key)}
+            self._strays = [stray for stray in self._strays if stray not in due]
+        self._remove([where for where, upload_id, _ in due if not upload_id])
+        with suppress(TargetError):
+            for where, upload_id, _ in due:
+                if upload_id:
+                    self._s3.abort_upload(where, upload_id)
+
+    def _remove(self, objects: Sequence[Location]) -> None:
+        try:
+            self._s3.delete(objects)
+        except TargetError as error:  # must neither fail a good load nor hide why a bad one failed
+            log.warning("Staged files are left in %s. %s", self.root, error)
+
+
+def staged_type(column: StoredColumn) -> str:
+    """A column of the temporary table. COPY needs it to be exactly of the file's type."""
+    logical = _file_type(column.type)
+    if logical.kind is Kind.TEXT:
+        return f"VARCHAR({len('00:00:00.000000') if column.type.kind is Kind.TIME else types.size(column)})"
+    if logical.kind is Kind.BINARY:
+        return "VARBYTE"
+    return types.NAMES[logical.kind].format(precision=logical.precision, scale=logical.scale)
+
+
+def _file_type(logical: Type) -> Type:
+    if logical.kind in TEXTS or logical.kind is Kind.TIME:  # COPY reads neither times nor JSON from Parquet
+        return schema.TEXT
+    if logical.kind is Kind.DECIMAL:  # 8 or 16 bytes, on which Parquet and Redshift agree
+        short = logical.precision <= types.SHORT_DECIMAL_DIGITS
+        return schema.decimal(types.SHORT_DECIMAL_DIGITS if short else MAX_PRECISION, logical.scale)
+    return logical
+
+
+class _Shaper:
+    """Makes batches fit for COPY. It matches columns by position, so the file's names are plain ones."""
+
+    def __init__(self, columns: Sequence[StoredColumn]) -> None:
+        self.columns = [Column(f"c{number}", _file_type(column.type)) for number, column in enumerate(columns, 1)]
+        self.has_long_binary = False
+        self._stored = columns
+        self._schema = schema.arrow_schema(self.columns)
+        self._sized = [at for at, column in enumerate(columns) if column.type.kind in TEXTS | {Kind.BINARY}]
+        self._room = ROW_BYTES - 16 * len(columns)
+
+    def shaped(self, stream: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in stream:
+            self._measure(batch)
+            arrays = [
+                array.cast(wanted) if pa.types.is_time(array.type) else array.view(wanted)
+                for array, wanted in zip(batch.columns, self._schema.types, strict=True)
+            ]
+            yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+
+    def _measure(self, batch: pa.RecordBatch) -> None:
+        lengths = {at: pc.binary_length(batch.column(at)) for at in self._sized}
+        longest = {at: pc.max(each).as_py() or 0 for at, each in lengths.items()}
+        if any(self._stored[at].type.kind is Kind.BINARY and longest[at] > types.PLAIN_VARBYTE_BYTES for at in longest):
+            self.has_long_binary = True
+        if sum(longest.values()) <= self._room:
+            return
+        total = pa.scalar(0)
+        for each in lengths.values():
+            total = pc.add(total, each.fill_null(0))
+        if (row := pc.index(pc.greater(total, self._room), True).as_py()) >= 0:
+            widest = max(lengths, key=lambda at: lengths[at][row].as_py() or 0)
+            reason = "makes its row longer than the 4 MB that Redshift's COPY takes"
+            raise Misfit(batch.column(widest)[row].as_py(), reason, None, self._stored[widest].name)

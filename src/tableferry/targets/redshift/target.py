@@ -1,0 +1,49 @@
+"""The target itself."""
+
+from tableferry.endpoint import Endpoint
+from tableferry.errors import Refused
+from tableferry.targets.base import StoredColumn, TargetOptions
+from tableferry.targets.redshift.connection import Connection
+from tableferry.targets.redshift.dialect import RedshiftDialect
+from tableferry.targets.redshift.session import RedshiftSession
+from tableferry.targets.redshift.staging import Staging
+from tableferry.targets.sql import Session, SqlTarget
+
+_SYSTEM_COLUMNS = {"cmax", "cmin", "ctid", "deletexid", "insertxid", "oid", "tableoid", "xmax", "xmin"}
+
+
+class RedshiftTarget(SqlTarget):
+    dialect: RedshiftDialect
+
+    def __init__(self, endpoint: Endpoint, options: TargetOptions) -> None:
+        super().__init__(endpoint, options)
+        self._staging = Staging(endpoint, options.run_id)
+        if not options.read_only:
+            _ = self._staging.root  # a missing stage is a mistake to report before connecting
+        schema = options.schema and RedshiftDialect.land(options.schema)
+        first = Connection(endpoint)
+        self.dialect = RedshiftDialect(schema or first.default_schema or "public", self._staging)
+        self.sessions.add(RedshiftSession(first, self.dialect, self._staging))
+
+    def connect(self) -> Session:
+        return RedshiftSession(Connection(self.endpoint), self.dialect, self._staging)
+
+    def table_name(self, name: str) -> str:
+        if name.endswith(" "):
+            raise Refused(
+                f"Redshift compares names as if {name!r} had no space at its end. Rename the table with -t OLD=NEW."
+            )
+        return super().table_name(name)
+
+    def column_name(self, name: str) -> str:
+        landed = super().column_name(name)
+        if landed in _SYSTEM_COLUMNS:
+            raise Refused(
+                f"Redshift keeps the column name {landed!r} for itself. "
+                "Rename the column with AS in a --query, or leave it out with --exclude-columns."
+            )
+        return landed
+
+    def widen(self, table: str, stored: StoredColumn, wider: StoredColumn) -> tuple[bool, str]:
+        in_place, statement = super().widen(table, stored, wider)
+        return in_place, statement if in_place else self.dialect.rebuild_column(self.dialect.table(table), wider)

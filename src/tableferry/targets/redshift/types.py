@@ -1,0 +1,154 @@
+"""Redshift's types: which one a column is created with, what a stored one means, and what each cannot hold."""
+
+import math
+import re
+from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tableferry import schema
+from tableferry.convert import refuse_any
+from tableferry.schema import MAX_PRECISION, TEXT, Column, Kind, Type
+from tableferry.targets import limits
+from tableferry.targets.base import Check, StoredColumn
+
+VARCHAR_BYTES = 65_535
+VARBYTE_BYTES = 16_777_216
+PLAIN_VARBYTE_BYTES = 64_000  # of a VARBYTE with no size
+SHORT_DECIMAL_DIGITS = 18  # these take 64 bits, and the rest 128
+
+NAMES = {
+    Kind.BOOLEAN: "BOOLEAN",
+    Kind.INT16: "SMALLINT",
+    Kind.INT32: "INTEGER",
+    Kind.INT64: "BIGINT",
+    Kind.DECIMAL: "DECIMAL({precision},{scale})",
+    Kind.FLOAT32: "REAL",
+    Kind.FLOAT64: "DOUBLE PRECISION",
+    Kind.TEXT: f"VARCHAR({VARCHAR_BYTES})",
+    Kind.BINARY: f"VARBYTE({VARBYTE_BYTES})",
+    Kind.JSON: "SUPER",
+    Kind.UUID: "VARCHAR(36)",
+    Kind.DATE: "DATE",
+    Kind.TIME: "TIME",
+    Kind.TIMESTAMP: "TIMESTAMP",
+    Kind.TIMESTAMPTZ: "TIMESTAMPTZ",
+}
+# As SVV_COLUMNS spells the types that have no size.
+_CATALOG_KINDS = {name.lower(): kind for kind, name in NAMES.items()} | {
+    "time without time zone": Kind.TIME,
+    "timestamp without time zone": Kind.TIMESTAMP,
+    "timestamp with time zone": Kind.TIMESTAMPTZ,
+}
+_SPARE_DIGITS = 3
+_SHORTEST_VARCHAR = 256
+_BYTES_IN_A_CHARACTER = 4
+
+
+def new_column(name: str, source: Type) -> StoredColumn:
+    """Only a VARCHAR can be changed later, so the declared type leaves room to grow. Values still travel narrow."""
+    match source.kind:
+        case Kind.INT16 | Kind.INT32:
+            return StoredColumn(name, source, NAMES[Kind.INT64])
+        case Kind.DECIMAL if source.scale == MAX_PRECISION:  # one more than Redshift's greatest scale
+            return StoredColumn(name, TEXT, _varchar(MAX_PRECISION + 3))
+        case Kind.DECIMAL:
+            short = source.precision + _SPARE_DIGITS <= SHORT_DECIMAL_DIGITS
+            return StoredColumn(name, source, f"DECIMAL({SHORT_DECIMAL_DIGITS if short else 38},{source.scale})")
+        case Kind.DURATION:
+            return StoredColumn(name, TEXT, _varchar(32))
+        case Kind.TEXT if source.length is not None:
+            return StoredColumn(name, TEXT, _varchar(_BYTES_IN_A_CHARACTER * source.length))
+        case Kind.BINARY if source.length is not None and 2 * source.length <= PLAIN_VARBYTE_BYTES:
+            return StoredColumn(name, schema.BINARY, f"VARBYTE({PLAIN_VARBYTE_BYTES})")
+    return StoredColumn(name, Type(source.kind), NAMES[source.kind])
+
+
+def _varchar(size: int) -> str:
+    """The next power of two above it."""
+    return f"VARCHAR({min(VARCHAR_BYTES, max(_SHORTEST_VARCHAR, 1 << size.bit_length()))})"
+
+
+def stored_column(
+    name: str, data_type: str, size: int | None, precision: int, scale: int, nullable: str, default: str | None
+) -> StoredColumn:
+    """From a row of SVV_COLUMNS."""
+    column = StoredColumn(name, TEXT, data_type.upper(), nullable != "NO", has_default=default is not None)
+    match data_type:
+        case "character varying":
+            return replace(column, declared=f"VARCHAR({size or VARCHAR_BYTES})")
+        case "character":
+            return replace(column, declared=f"CHAR({size})")
+        case "binary varying" | "varbyte":
+            return replace(column, type=schema.BINARY, declared=f"VARBYTE({size or VARBYTE_BYTES})")
+        case "numeric":
+            return replace(column, type=schema.decimal(precision, scale), declared=f"DECIMAL({precision},{scale})")
+    if kind := _CATALOG_KINDS.get(data_type):
+        return replace(column, type=Type(kind), declared=NAMES[kind])
+    return replace(column, guarded=True)  # TIMETZ, INTERVAL and the like travel as text
+
+
+def size(column: Column) -> int:
+    """The most bytes in a value of a column that travels as text or binary. JSON_PARSE takes as many as a VARCHAR."""
+    sized = re.fullmatch(r"(?:VARCHAR|CHAR|VARBYTE)\((\d+)\)", column.declared)
+    return int(sized[1]) if sized else VARCHAR_BYTES
+
+
+def is_varchar(column: Column) -> bool:
+    return column.declared.startswith("VARCHAR(")
+
+
+def is_char(column: Column) -> bool:
+    return column.declared.startswith("CHAR(")
+
+
+def checks(column: StoredColumn) -> list[Check]:
+    match column.type.kind:
+        case Kind.TEXT:
+            fits = limits.at_most_bytes(size(column), "binary" if size(column) == VARCHAR_BYTES else None)
+            return [limits.without_nul, fits, *[_fits_char] * is_char(column)]
+        case Kind.BINARY:
+            return [limits.at_most_bytes(size(column))]
+        case Kind.JSON:
+            return [limits.at_most_bytes(VARCHAR_BYTES), limits.exact_json(_keeps_number, _keeps_string)]
+        case Kind.DECIMAL if column.declared.startswith("DECIMAL(19,"):
+            return [_fits_64_bits]
+        case Kind.DATE | Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
+            return [partial(_within, *_TICKS[column.type.kind is Kind.DATE])]
+    return []
+
+
+# From 4713 BC to the end of 294276, in microseconds and in days since 1970. Arrow's microseconds end sooner.
+_TICKS = {False: (-2_440_550 * 86_400_000_000, 2**63 - 1), True: (-2_440_550, 106_762_939)}
+
+
+def _within(first: int, last: int, array: pa.Array) -> None:
+    values = array.view(pa.int32() if array.type == pa.date32() else pa.int64())
+    low, high = (bound.as_py() for bound in pc.min_max(values).values())
+    if low is not None and not first <= low <= high <= last:
+        refuse_any(array, pc.or_(pc.less(values, first), pc.greater(values, last)), "is outside Redshift's calendar")
+
+
+def _fits_char(array: pa.Array) -> None:
+    refuse_any(array, pc.invert(pc.string_is_ascii(array)), "is not ASCII, which is all that a CHAR holds", None)
+    refuse_any(array, pc.ends_with(array, " "), "ends in a space, which a CHAR would lose", None)
+
+
+def _fits_64_bits(array: pa.Array) -> None:
+    digits = pc.abs(array.view(pa.decimal128(19, 0)))
+    too_large = pc.greater(digits, pa.scalar(2**63 - 1, digits.type))
+    refuse_any(array, too_large, "is too large for Redshift's 19-digit DECIMAL, which has 64 bits", None)
+
+
+def _keeps_number(spelling: str) -> bool:
+    """SUPER holds a number as a DECIMAL, or as a float if it has an exponent."""
+    if "e" in spelling.lower():
+        return math.isfinite(float(spelling)) and Decimal(repr(float(spelling))) == Decimal(spelling)
+    return sum(character.isdigit() for character in spelling) <= MAX_PRECISION
+
+
+def _keeps_string(value: str) -> bool:
+    return not re.search("[\0\ud800-\udfff]", value)
