@@ -22,25 +22,29 @@ STATEMENT = 10  # gives all the rows; or, in a scan of pages, the row with the r
 CELLS = 11  # address of the current row: a cell for each column of the batch
 ROW_IS_PENDING = 12  # the cells hold a row that is not yet in the batch
 ODD_COLUMN = 13  # the column that ODD_VALUE is about
+# A real that needs 16 or 17 digits as a decimal is put off: noted as three words: its column, its slot and its bits.
+NEXT_PUT_OFF = 14
+PUT_OFF_END = 15
 
 # Words that only a scan of pages uses.
-BUFFER = 14  # address of BUFFER_SIZE + BUFFER_PADDING bytes; 0 in a scan of a statement
-PAGE_SIZE = 15
-USABLE_SIZE = 16
-NEXT_LEAF = 17  # address of the next page to read, as two words: an `sqlite3_file` and an offset in it
-LEAVES_END = 18
-PAGE = 19  # address of the current page
-PAGES_END = 20
-NEXT_POINTER = 21  # address of the next entry in the current page's array of row offsets
-POINTERS_END = 22
-FIELDS = 23  # address of a word for each field of a stored row: the address of its cell
-FIELD_COUNT = 24
-FIELDS_NEEDED = 25  # a row with fewer was stored before a column with a default was added
-ROWID_CELL = 26
-FIRST_ROWID = 27
-LAST_ROWID = 28
-SCAN_WORDS = 29
+BUFFER = 16  # address of BUFFER_SIZE + BUFFER_PADDING bytes; 0 in a scan of a statement
+PAGE_SIZE = 17
+USABLE_SIZE = 18
+NEXT_LEAF = 19  # address of the next page to read, as two words: an `sqlite3_file` and an offset in it
+LEAVES_END = 20
+PAGE = 21  # address of the current page
+PAGES_END = 22
+NEXT_POINTER = 23  # address of the next entry in the current page's array of row offsets
+POINTERS_END = 24
+FIELDS = 25  # address of a word for each field of a stored row: the address of its cell
+FIELD_COUNT = 26
+FIELDS_NEEDED = 27  # a row with fewer was stored before a column with a default was added
+ROWID_CELL = 28
+FIRST_ROWID = 29
+LAST_ROWID = 30
+SCAN_WORDS = 31
 
+PUT_OFF_WORDS = 3
 BUFFER_SIZE = 1 << 16  # the largest page, and so the largest read that SQLite's file layer is made for
 BUFFER_PADDING = 32  # integers are loaded a word at a time, and varints are read before their end is checked
 
@@ -62,4 +66,5 @@ AS_INTEGER, AS_FLOAT, AS_DECIMAL, AS_BOOLEAN, AS_TEXT, AS_BINARY, AS_DATE, AS_TI
 ODD_VALUE = layout.FIRST_OWN_STATUS  # the loop has no shortcut for a cell: convert it and call again
 SQLITE_FAILED = ODD_VALUE + 1  # the connection has the message
 DAMAGED = ODD_VALUE + 2  # a page cannot be read, or breaks the file format
+REALS_WAIT = ODD_VALUE + 3  # there is no room to put off another: settle them and call again
 GO_ON = -1  # never leaves the loop

@@ -2,7 +2,7 @@
 
 from tableferry.decode import layout
 from tableferry.decode import sqlite_layout as at
-from tableferry.decode.columns import column_at, end_row, get, has_room, put
+from tableferry.decode.columns import column_at, end_row, get, has_room, put, slot
 from tableferry.decode.machine import c_function, compiled, store_f64
 from tableferry.decode.sqlite_pages import ASK_SQLITE, next_stored_row
 from tableferry.decode.sqlite_values import put_cell
@@ -31,7 +31,10 @@ def read_rows(scan: int, batch: int) -> int:
         row = get(batch, layout.ROWS)
         index = 0
         while index < columns:
-            status = put_cell(batch, column_at(batch, index), row, cells + index * _CELL_SIZE)
+            column, cell = column_at(batch, index), cells + index * _CELL_SIZE
+            status = put_cell(batch, column, row, cell)
+            if status == at.ODD_VALUE and get(cell, at.CLASS) == at.REAL and get(column, layout.KIND) == at.AS_DECIMAL:
+                status = _put_off(scan, index, slot(column, row), get(cell, at.VALUE))
             if status != at.GO_ON:
                 put(scan, at.ODD_COLUMN, index)
                 return status
@@ -39,6 +42,18 @@ def read_rows(scan: int, batch: int) -> int:
         end_row(batch)
         put(scan, at.ROW_IS_PENDING, 0)
     return layout.BATCH_FULL
+
+
+@compiled
+def _put_off(scan: int, column: int, address: int, bits: int) -> int:
+    note = get(scan, at.NEXT_PUT_OFF)
+    if note == get(scan, at.PUT_OFF_END):
+        return at.REALS_WAIT
+    put(note, 0, column)
+    put(note, 1, address)
+    put(note, 2, bits)
+    put(scan, at.NEXT_PUT_OFF, note + at.PUT_OFF_WORDS * layout.WORD)
+    return at.GO_ON
 
 
 @compiled

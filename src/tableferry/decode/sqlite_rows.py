@@ -4,7 +4,9 @@ import ctypes
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from tableferry.decode import batch, layout
@@ -15,6 +17,8 @@ LOOP = Loop("tableferry.decode.sqlite_loop", "read_rows")
 
 #: A value as SQLite stores it. Bytes of text that are not UTF-8 appear as surrogates.
 Stored = int | float | str | bytes
+
+_MOST_PUT_OFF = 32_768  # more than a row can have columns, since a row is begun again after they are settled
 
 _KINDS = {
     pa.int64(): at.AS_INTEGER,
@@ -27,6 +31,14 @@ _KINDS = {
     pa.timestamp("us"): at.AS_TIMESTAMP,
     pa.timestamp("us", "UTC"): at.AS_INSTANT,
 }
+
+
+class Rules(Protocol):
+    """What settles the values for which the loop has no shortcut."""
+
+    def convert(self, column: int, value: Stored) -> object: ...
+
+    def decimals(self, column: int, reals: pa.Array) -> pa.Array: ...
 
 
 class StatementFailed(Exception):
@@ -76,35 +88,51 @@ class RowDecoder:
         self._leaves = pages.leaves if pages else iter(())
         for word, address in enumerate(functions):
             self._scan[word] = address
+        self._put_off = batch.allocate(_MOST_PUT_OFF * at.PUT_OFF_WORDS * layout.WORD)
+        self._scan[at.PUT_OFF_END] = self._put_off.address + self._put_off.size
         self._scan[at.STATEMENT] = statement
         self._scan[at.CELLS] = self._cells.address
         if pages:
             self._prepare(pages, column_count)
 
-    def batches(
-        self, schema: pa.Schema, convert: Callable[[int, Stored], object], budget: int = batch.BATCH_BYTES
-    ) -> Iterator[pa.RecordBatch]:
-        """`convert(column, value)` settles the values for which the loop has no shortcut. Raises `InvalidText`.
-
-        After an exception of either kind, another call with wider types goes on from the current row.
-        """
+    def batches(self, schema: pa.Schema, rules: Rules, budget: int) -> Iterator[pa.RecordBatch]:
+        """After `InvalidText` or an error of the rules, a call with wider types goes on from the current row."""
         kinds = [at.AS_DECIMAL if pa.types.is_decimal(type_) else _KINDS[type_] for type_ in schema.types]
         builder = batch.BatchBuilder(schema, kinds, budget)
+        self._scan[at.NEXT_PUT_OFF] = self._put_off.address
         while True:
             status = self._run(LOOP, self._scan.address, builder.address)
             if status == layout.BATCH_FULL:
+                self._settle_reals(rules)
                 yield builder.take()
             elif status == layout.NEEDS_ROOM:
                 builder.grow()
+            elif status == at.REALS_WAIT:
+                self._settle_reals(rules)
             elif status == at.ODD_VALUE:
                 column = self._scan[at.ODD_COLUMN]
-                self._replace(column, convert(column, self._stored(column)), schema.field(column).type)
+                self._replace(column, rules.convert(column, self._stored(column)), schema.field(column).type)
             elif status != layout.FINISHED:
                 raise DamagedPage if status == at.DAMAGED else StatementFailed
             elif not self._next_leaves():
                 break
         if builder.rows:
+            self._settle_reals(rules)
             yield builder.take()
+
+    def _settle_reals(self, rules: Rules) -> None:
+        """Write the decimals for the reals that the loop has put off into their slots."""
+        count = (self._scan[at.NEXT_PUT_OFF] - self._put_off.address) // layout.WORD
+        columns, slots, bits = np.frombuffer(self._put_off, np.int64, count).reshape(-1, at.PUT_OFF_WORDS).T
+        for column in set(columns.tolist()):
+            reals, addresses = bits[columns == column], slots[columns == column]
+            array = pa.Array.from_buffers(pa.float64(), len(reals), [None, pa.py_buffer(reals)])
+            decimals = rules.decimals(column, array)
+            width, first = decimals.type.byte_width, int(addresses[0])
+            span = (ctypes.c_char * (int(addresses[-1]) + width - first)).from_address(first)
+            values = np.frombuffer(decimals.buffers()[1], f"V{width}", len(reals), decimals.offset * width)
+            np.frombuffer(span, f"V{width}")[(addresses - first) // width] = values
+        self._scan[at.NEXT_PUT_OFF] = self._put_off.address
 
     def _prepare(self, pages: PageScan, column_count: int) -> None:
         row_format = pages.row_format

@@ -18,12 +18,13 @@ from tableferry.decode.machine import (
     store_i8,
     store_i64,
 )
-from tableferry.decode.parse import parse_date, parse_time, parse_timestamp
+from tableferry.decode.parse import microseconds, parse_date, parse_digits, parse_time, parse_timestamp
 
 _POWERS_OF_TEN = np.array([10**exponent for exponent in range(19)], dtype=np.int64)
 _MOST_DIGITS = 18
 _LARGEST_EXACT_INTEGER = 2**53
-_ZERO, _PLUS, _MINUS, _Z = b"0+-Z"
+_LONGEST_TIMESTAMP = len("2000-01-01 00:00:00.000000")
+_ZERO, _PLUS, _MINUS, _COLON, _Z = b"0+-:Z"
 
 
 @compiled
@@ -134,20 +135,27 @@ def _parse_moment(kind: int, start: int, end: int) -> tuple[bool, int]:
         end, offset = _parse_zone(start, end)
     elif kind != at.AS_TIMESTAMP:
         return False, 0
+    while end - start > _LONGEST_TIMESTAMP and load_u8(end - 1) == _ZERO:
+        end -= 1
     valid, value = parse_timestamp(start, end)
     return valid, value - offset
 
 
 @compiled
 def _parse_zone(start: int, end: int) -> tuple[int, int]:
-    """Where `Z` or `±HH:MM` starts after a date and a time (`start` if it does not), and its offset."""
+    """Where `Z`, `±HH`, `±HHMM` or `±HH:MM` starts after a date and a time (`start` if it does not), and its offset."""
     # The years 0xxx and 9xxx have no shortcut, since an offset can push them out of range.
     if end - start < 17 or not _ZERO < load_u8(start) < _ZERO + 9:
         return start, 0
     if load_u8(end - 1) == _Z:
         return end - 1, 0
-    valid, offset = parse_time(end - 5, end)
-    sign = load_u8(end - 6)
-    if not valid or end - start < 22 or (sign != _PLUS and sign != _MINUS):
+    zone = end - 3
+    while zone > end - 6 and load_u8(zone) != _PLUS and load_u8(zone) != _MINUS:
+        zone -= 1
+    sign, hours = load_u8(zone), parse_digits(zone + 1, zone + 3)
+    minutes = parse_digits(end - 2, end) if zone < end - 3 else 0
+    is_spelled_right = zone == end - 3 or zone == end - 5 or (zone == end - 6 and load_u8(end - 3) == _COLON)
+    valid, offset = microseconds(hours, minutes, 0, 0)
+    if not (valid and is_spelled_right) or hours > 23 or zone - start < 16 or (sign != _PLUS and sign != _MINUS):
         return start, 0
-    return end - 6, offset if sign == _PLUS else -offset
+    return zone, offset if sign == _PLUS else -offset

@@ -1,5 +1,6 @@
 """The loop, on statements and on pages, against the plain reader."""
 
+import contextlib
 import random
 import sqlite3
 import struct
@@ -116,6 +117,38 @@ def test_every_shortcut_agrees_with_the_rule_on_reals_near_a_decimal(path):
     with using("pages"):
         assert [float(value) for (value,) in tuples(copied(path)[1])] == reals
     assert outcome(path, "pages") == outcome(path, "plain")
+
+
+def test_more_long_reals_than_the_loop_can_put_off_at_once(path):
+    rows = [(n / 3, "x" * (n % 50), n / 7) for n in range(1, 30_000)]
+    build(path, "CREATE TABLE t (a DECIMAL(30,20), b TEXT, c NUMERIC)", rows)
+    with using("pages"):
+        assert [(float(a), b, float(c)) for a, b, c in tuples(copied(path)[1])] == rows
+
+
+@pytest.mark.parametrize(
+    ("declared", "sound"),
+    [
+        ("DATETIME", "2024-02-29 23:59:59.1234560"),
+        ("TIMESTAMPTZ", "2024-02-29T23:59+05:30"),
+        ("TIMESTAMPTZ", "2024-02-29 23:59:59-08"),
+    ],
+)
+def test_every_slip_in_the_spelling_of_a_time(path, sound, declared):
+    slips = {
+        sound[:at] + sign + sound[at + cut :] for at in range(8, 28) for sign in ["", *"09:+-.Z "] for cut in (0, 1)
+    }
+    build(path, f"CREATE TABLE t (id INTEGER PRIMARY KEY, v {declared})", enumerate(sorted(slips)))
+    found = {}
+    for reader in ("plain", "pages"):
+        with using(reader), opened(path) as source, mock.patch.object(source, "_profile", side_effect=LookupError):
+            selection = select(source, "t")
+            for key in range(len(slips)):
+                with contextlib.suppress(LookupError):
+                    row = read(source, replace(selection, chunk=f"rowid BETWEEN {key} AND {key}"))
+                    found.setdefault(reader, []).append(row)
+    assert found["pages"] == found["plain"]
+    assert 5 < len(found["plain"]) < len(slips) / 2
 
 
 def test_a_deep_tree_is_split_evenly_and_read_once(path):

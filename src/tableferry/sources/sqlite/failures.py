@@ -34,7 +34,7 @@ def explained(database: str, table: str | None = None) -> Iterator[None]:
         yield
     except DamagedPage:
         raise SourceError(f"Cannot read {subject}: a page is malformed or unreadable. {_DAMAGED}") from None
-    except (sqlite3.Error, UnicodeError) as error:
+    except (sqlite3.Error, OSError, UnicodeError) as error:
         code = getattr(error, "sqlite_errorcode", 0)
         advice = _ADVICE.get(code) or _ADVICE.get(code & 0xFF, "")
         if str(error).startswith(("no such module", "no such function", "no such collation")):

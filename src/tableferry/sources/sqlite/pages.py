@@ -11,10 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from tableferry.decode.sqlite_rows import DamagedPage
 from tableferry.sources.sqlite.library import File, Handle
 
 _TABLE_INTERIOR, _TABLE_LEAF = 5, 13
+_LAST_CHILD = 8  # where an interior page names the child that has no cell
 _DEEPEST_TREE = 20  # SQLite's own limit
 _SAMPLED_SUBTREES = 64
 
@@ -107,12 +110,7 @@ class Pages:
 
     def _leaves(self, pages: Sequence[int], height: int, first: int, last: int) -> Iterator[bytes]:
         if height == 0:
-            words = array("q")
-            for page in pages:
-                file, offset = self._locate(page)
-                words.append(file.address)
-                words.append(offset)
-            yield words.tobytes()
+            yield self._locate_all(pages)
             return
         for page in pages:
             content, starts = self._interior(page)
@@ -134,7 +132,9 @@ class Pages:
 
     def _children(self, page: int) -> list[int]:
         content, starts = self._interior(page)
-        return [int.from_bytes(content[start : start + 4]) for start in (*starts, 8)]
+        number_at_each_byte = np.ndarray(len(content) - 3, ">u4", content, strides=(1,))
+        children: list[int] = number_at_each_byte[[*starts, _LAST_CHILD]].tolist()
+        return children
 
     def _divide(self, subtree: Subtree) -> list[Subtree]:
         content, starts = self._interior(subtree.page)
@@ -147,7 +147,10 @@ class Pages:
         kind, count = struct.unpack_from(">B2xH", content)
         if kind != _TABLE_INTERIOR or 12 + 2 * count > self.usable_size:
             raise DamagedPage
-        return content, struct.unpack_from(f">{count}H", content, 12)
+        starts = struct.unpack_from(f">{count}H", content, 12)
+        if max(starts, default=0) + 5 > self.usable_size:
+            raise DamagedPage
+        return content, starts
 
     def _read(self, page: int) -> bytes:
         file, offset = self._locate(page)
@@ -155,6 +158,16 @@ class Pages:
         if content is None:
             raise DamagedPage
         return content
+
+    def _locate_all(self, pages: Sequence[int]) -> bytes:
+        if not pages or not 1 <= min(pages) <= max(pages) <= self._page_count:
+            raise DamagedPage
+        words = np.full((len(pages), 2), self._database.address, np.int64)
+        words[:, 1] = (np.array(pages) - 1) * self.page_size
+        for place, page in enumerate(pages if self._logged else ()):
+            if page in self._logged:
+                words[place] = self._log.address, self._logged[page]
+        return words.tobytes()
 
     def _locate(self, page: int) -> tuple[File, int]:
         if not 1 <= page <= self._page_count:
@@ -175,5 +188,5 @@ def _key(page: bytes, start: int) -> int:
         value = value << 7 | byte & 0x7F
         if byte < 0x80:
             return value
-    value = value << 8 | content[-1] if content else 0
+    value = value << 8 | content[-1]
     return value - (1 << 64) if value >> 63 else value

@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
+import pyarrow as pa
+
+from tableferry.convert import convert
 from tableferry.decode.batch import InvalidText
 from tableferry.decode.sqlite_rows import PageScan, RowDecoder, StatementFailed, Stored
 from tableferry.errors import Misfit
-from tableferry.schema import Column, Kind, arrow_schema
+from tableferry.schema import FLOAT64, Column, Kind, arrow_schema
 from tableferry.sources.base import BATCH_BYTES
 from tableferry.sources.plain import read_rows
 from tableferry.sources.sqlite.library import Handle
@@ -47,26 +50,38 @@ class PlainReader:
                     ladder.admit(value)
 
 
+class _ColumnRules:
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = columns
+        self._rules = [rule_for(column.type) for column in columns]
+
+    def convert(self, column: int, value: Stored) -> object:
+        try:
+            return self._rules[column](value)
+        except Misfit as misfit:
+            misfit.column = self._columns[column].name
+            raise
+
+    def decimals(self, column: int, reals: pa.Array) -> pa.Array:
+        try:
+            return convert(reals, FLOAT64, self._columns[column].type)
+        except Misfit as misfit:
+            misfit.column = self._columns[column].name
+            raise
+
+
 class TunedReader:
     def __init__(self, decoder: RowDecoder) -> None:
         self._decoder = decoder
 
     def batches(self, columns: Sequence[Column]) -> Batches:
-        rules = [rule_for(column.type) for column in columns]
-
-        def convert(index: int, value: Stored) -> object:
-            try:
-                return rules[index](value)
-            except Misfit as misfit:
-                misfit.column = columns[index].name
-                raise
-
+        rules = _ColumnRules(columns)
         documents = [index for index, column in enumerate(columns) if column.type.kind is Kind.JSON]
         try:
-            for batch in self._decoder.batches(arrow_schema(columns), convert, BATCH_BYTES):
+            for batch in self._decoder.batches(arrow_schema(columns), rules, BATCH_BYTES):
                 for index in documents:
                     for document in batch.column(index).drop_null().to_pylist():
-                        convert(index, document)
+                        rules.convert(index, document)
                 yield batch
         except InvalidText as invalid:
             text = invalid.value.decode(errors="surrogateescape")

@@ -14,6 +14,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+from tableferry.decode.native import VALUES_WORTH_COMPILING
 from tableferry.decode.sqlite_rows import LOOP, DamagedPage, PageScan, RowFormat
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Misfit, SourceError
@@ -44,6 +45,7 @@ class SQLiteSource(SqlSource):
             self._snapshot = Snapshot(endpoint, options)
         self.identity = f"sqlite:///{self._snapshot.path or ':memory:'}"
         self._cancels = 0
+        self._described_values = 0
         self._profiling = threading.Lock()
         self._profiles: dict[Selection, Table] = {}
 
@@ -61,6 +63,7 @@ class SQLiteSource(SqlSource):
             with self._connection(entry.name) as connection:
                 table = catalog.describe(connection, entry, roots[entry.schema][entry.name])
                 tables.append(replace(table, estimated_rows=self._estimate_rows(connection, table)))
+        self._described_values += sum((table.estimated_rows or 0) * len(table.columns) for table in tables)
         return tables
 
     def describe_query(self, query: str, name: str) -> Table:
@@ -165,7 +168,7 @@ class SQLiteSource(SqlSource):
             handle = library.handle_of(connection)
             if limit is not None:
                 yield stack.enter_context(plain_reader(connection, f"{statement} LIMIT {limit}"))
-            elif handle is None or not LOOP.pays_off(_estimate_values(connection, table)):
+            elif handle is None or not self._loop_pays_off(connection, table):
                 yield stack.enter_context(plain_reader(connection, statement))
             else:
                 # The driver refuses what the C interface lets pass: a second statement, or an unbound parameter.
@@ -173,6 +176,13 @@ class SQLiteSource(SqlSource):
                 if pages := self._page_scan(connection, selection):
                     statement = self.select(Selection(table, where=f"{storage_of(table).rowid} = ?"))
                 yield stack.enter_context(tuned_reader(handle, statement, len(table.columns), pages, check))
+
+    def _loop_pays_off(self, connection: sqlite3.Connection, table: Table) -> bool:
+        if table.estimated_rows is None:
+            return LOOP.pays_off(size_of(connection) // _BYTES_PER_VALUE)
+        # Many small tables are worth loading the loop, but never worth waiting for the compiler.
+        all_tables = min(self._described_values, VALUES_WORTH_COMPILING - 1)
+        return LOOP.pays_off(max(table.estimated_rows * len(table.columns), all_tables))
 
     def _page_scan(self, connection: sqlite3.Connection, selection: Selection) -> PageScan | None:
         """None where the rows need SQLite to choose or compute them."""
@@ -237,12 +247,6 @@ class SQLiteSource(SqlSource):
             with self._reader(selection, limit) as reader:
                 reader.show_values(columns, ladders)
         return {column.name: ladder for column, ladder in zip(columns, ladders, strict=True)}
-
-
-def _estimate_values(connection: sqlite3.Connection, table: Table) -> int:
-    if table.estimated_rows is not None:
-        return table.estimated_rows * len(table.columns)
-    return size_of(connection) // _BYTES_PER_VALUE
 
 
 def _with_types(table: Table, ladders: dict[str, Ladder]) -> Table:

@@ -19,7 +19,6 @@ _ZONE = r"(Z|[+-]\d\d(:?[0-5]\d)?)"
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-@functools.cache
 def rule_for(wanted: Type) -> Callable[[Stored], object]:
     """A function that gives a stored value as the type holds it, or raises `Misfit`."""
     convert = functools.partial(_decimal, wanted) if wanted.kind is Kind.DECIMAL else _RULES[wanted.kind]
@@ -33,7 +32,8 @@ def rule_for(wanted: Type) -> Callable[[Stored], object]:
             raise Misfit(value, f"would not be the same as {wanted}")
         return converted
 
-    return rule
+    # These are the slowest rules, and their values repeat.
+    return functools.lru_cache(4096, typed=True)(rule) if wanted.kind in (Kind.DECIMAL, Kind.DATE) else rule
 
 
 def digits_of(value: Stored) -> tuple[int, int] | None:
