@@ -140,12 +140,11 @@ class Script:
         return f"(SELECT {self._names} FROM ({ranked}) r WHERE tableferry_rank = 1) s"
 
     def _key(self) -> str:
+        return self._identity(self._landing.key_columns)
+
+    def _identity(self, columns: Sequence[StoredColumn]) -> str:
         dialect = self._dialect
-        return ", ".join(
-            part
-            for column in self._landing.key_columns
-            for part in dialect.identity(dialect.quote(column.name), column)
-        )
+        return ", ".join(part for column in columns for part in dialect.identity(dialect.quote(column.name), column))
 
     def _window(self) -> str:
         order = self._dialect.quote(self._landing.cursor or self._landing.key[0])
@@ -158,7 +157,12 @@ class Script:
             f"SELECT {self._names}, RANK() OVER ({self._window()}) AS tableferry_rank, "
             f"COUNT(*) OVER (PARTITION BY {self._key()}) AS tableferry_rows FROM {self.staged}"
         )
-        newest = f"SELECT DISTINCT {self._names} FROM ({ranked}) r WHERE tableferry_rank = 1 AND tableferry_rows > 1"
+        # Not DISTINCT, which would take 'a' and 'a ' for one value in Redshift.
+        whole_row = self._identity(self._landing.columns)
+        newest = (
+            f"SELECT {self._names} FROM ({ranked}) r WHERE tableferry_rank = 1 AND tableferry_rows > 1 "
+            f"GROUP BY {whole_row}"
+        )
         sql = f"SELECT {keys} FROM ({newest}) n GROUP BY {self._key()} HAVING COUNT(*) > 1 LIMIT 1"
         return Guard(sql, self._landing.key_columns, "repeated key")
 
