@@ -121,8 +121,13 @@ def _repetitive(group: pa.Table) -> list[str]:
     return [
         name
         for name, values in zip(sample.column_names, sample.columns, strict=True)
-        if 2 * len(pc.unique(values)) <= len(values) - values.null_count
+        if 2 * _distinct(values.combine_chunks()) <= len(values) - values.null_count
     ]
+
+
+def _distinct(values: pa.Array) -> int:
+    # Arrow has no `unique` for 64-bit decimals.
+    return len(pc.unique(values.view(pa.int64()) if pa.types.is_decimal64(values.type) else values))
 
 
 def _duration_metadata(columns: Sequence[Column]) -> dict[str, bytes]:
