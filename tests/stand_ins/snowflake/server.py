@@ -33,7 +33,7 @@ class Server:
             "/session/v1/login-request": self._sign_in,
             "/session": self._sign_out,
             "/session/heartbeat": self._acknowledge,
-            "/telemetry/send": self._acknowledge,
+            "/telemetry/send": self._telemetry,
             "/queries/v1/query-request": self._query,
             "/queries/v1/abort-request": self._abort,
         }
@@ -52,6 +52,8 @@ class Server:
             for key in ("roleName", "warehouse", "databaseName", "schemaName")
         )
         if not self._account.admits(login):
+            if login.get("AUTHENTICATOR") == "SNOWFLAKE_JWT":
+                return _failure(390144, "JWT token is invalid.")
             return _failure(390100, "Incorrect username or password was specified.")
         if role and role not in self._account.roles:
             return _failure(390189, f"Role '{role}' specified in the connect string does not exist or not authorized.")
@@ -75,6 +77,12 @@ class Server:
         return _success(None)
 
     async def _acknowledge(self, request):
+        return _success(None)
+
+    async def _telemetry(self, request):
+        session = self._sessions.get(fakesnow.to_token(request))
+        if session and not session.parameters["CLIENT_TELEMETRY_ENABLED"]:
+            logging.warning("Session %s sent telemetry, though it had turned that off", session.id)
         return _success(None)
 
     async def _abort(self, request):
