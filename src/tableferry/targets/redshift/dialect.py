@@ -1,16 +1,21 @@
 """Redshift's SQL."""
 
+from __future__ import annotations
+
 import string
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from tableferry.errors import Refused, UsageError
 from tableferry.schema import FLOATS, INTEGERS, Column, Kind, Type
-from tableferry.targets.base import Check, Landing, StoredColumn
+from tableferry.targets.base import Landing, StoredColumn
 from tableferry.targets.redshift import types
 from tableferry.targets.redshift.staging import Staging, staged_type
 from tableferry.targets.sql import Dialect
 from tableferry.targets.sql.loads import LoadsTable
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Check
 
 _LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _MOST_SORT_COLUMNS = 400

@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -57,6 +57,7 @@ class Staging:
     def __init__(self, endpoint: Endpoint, run_id: str) -> None:
         self._endpoint, self._run_id = endpoint, run_id
         self._lock = threading.Lock()
+        self._strays: tuple[list[Location], list[tuple[Location, str]]] | None = None
         self._role = endpoint.parameters.get("iam_role")
         if self._role is not None and not _ROLE.fullmatch(self._role):
             raise UsageError(
@@ -120,23 +121,30 @@ class Staging:
             authorization = f"IAM_ROLE {literal('SESSION' if self._role.lower() == 'session' else self._role)}"
         return f"COPY {table} FROM {literal(str(manifest))} {authorization} FORMAT AS PARQUET MANIFEST STATUPDATE OFF"
 
+    @cached_property
+    def _s3(self) -> S3:
+        return S3(self._endpoint.aws)
+
     def _clear_strays(self, home: Location) -> None:
-        """The first call lists them all. Another table's are left to its own load, which may be under way elsewhere."""
+        """Those of this run id and table. The same run may be loading its other tables on other machines."""
         with self._lock:
-            if not hasattr(self, "_s3"):
-                s3 = S3(self._endpoint.aws)
-                self._strays = [(entry.location, "", entry.modified) for entry in s3.entries(self.root.folder)]
-                with suppress(TargetError):  # needs a permission of its own, and a lifecycle rule does the same
-                    self._strays += s3.unfinished_uploads(self.root.folder)
-                self._s3 = s3
-            oldest = datetime.now(UTC) - STALE_AFTER
-            due = {stray for stray in self._strays if stray[2] < oldest or stray[0].key.startswith(home.folder.key)}
-            self._strays = [stray for stray in self._strays if stray not in due]
-        self._remove([where for where, upload_id, _ in due if not upload_id])
+            if self._strays is None:
+                self._strays = self._survey()
+            objects, uploads = self._strays
+        self._remove([where for where in objects if where.key.startswith(home.folder.key)])
         with suppress(TargetError):
-            for where, upload_id, _ in due:
-                if upload_id:
+            for where, upload_id in uploads:
+                if where.key.startswith(home.folder.key):
                     self._s3.abort_upload(where, upload_id)
+
+    def _survey(self) -> tuple[list[Location], list[tuple[Location, str]]]:
+        """Remove what is stale, and list the other objects and unfinished uploads that were here before us."""
+        oldest = datetime.now(UTC) - STALE_AFTER
+        entries, uploads = self._s3.entries(self.root.folder), []
+        self._remove([entry.location for entry in entries if entry.modified < oldest])
+        with suppress(TargetError):  # needs a permission of its own, and a lifecycle rule does the same
+            uploads = self._s3.unfinished_uploads(self.root.folder)
+        return [entry.location for entry in entries if entry.modified >= oldest], uploads
 
     def _remove(self, objects: Sequence[Location]) -> None:
         try:
@@ -176,13 +184,19 @@ class _Shaper:
         self._room = ROW_BYTES - 16 * len(columns)
 
     def shaped(self, stream: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in stream:
-            self._measure(batch)
-            arrays = [
-                array.cast(wanted) if pa.types.is_time(array.type) else array.view(wanted)
-                for array, wanted in zip(batch.columns, self._schema.types, strict=True)
-            ]
-            yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+        try:
+            yield from map(self._shape, stream)
+        finally:
+            if isinstance(stream, Generator):
+                stream.close()  # it holds a connection of the source's
+
+    def _shape(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        self._measure(batch)
+        arrays = [
+            array.cast(wanted) if pa.types.is_time(array.type) else array.view(wanted)
+            for array, wanted in zip(batch.columns, self._schema.types, strict=True)
+        ]
+        return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
 
     def _measure(self, batch: pa.RecordBatch) -> None:
         lengths = {at: pc.binary_length(batch.column(at)) for at in self._sized}

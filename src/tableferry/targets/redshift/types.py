@@ -1,10 +1,13 @@
 """Redshift's types: which one a column is created with, what a stored one means, and what each cannot hold."""
 
+from __future__ import annotations
+
 import math
 import re
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +16,10 @@ from tableferry import schema
 from tableferry.convert import refuse_any
 from tableferry.schema import MAX_PRECISION, TEXT, Column, Kind, Type
 from tableferry.targets import limits
-from tableferry.targets.base import Check, StoredColumn
+from tableferry.targets.base import StoredColumn
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Check
 
 VARCHAR_BYTES = 65_535
 VARBYTE_BYTES = 16_777_216
