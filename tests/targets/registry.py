@@ -9,6 +9,7 @@ _FIXTURES = [
     "postgres:PostgreSQL",
     "s3:S3Csv",
     "s3:S3Parquet",
+    "snowflake:Snowflake",
 ]
 
 DESTINATIONS = {name.partition(":")[2]: resolve_name(f"tests.targets.fixtures.{name}") for name in _FIXTURES}

@@ -14,18 +14,18 @@ from tableferry import schema
 from tableferry.convert import refuse_any
 from tableferry.schema import INTEGERS, MAX_PRECISION, OWN_PREFIX, TEXT, TEXTS, TIMESTAMPS, Column, Kind, Type
 from tableferry.targets import limits
-from tableferry.targets.base import Landing, StoredColumn
+from tableferry.targets.base import Landing, Stored, StoredColumn
 from tableferry.targets.sql import Dialect
 
 if TYPE_CHECKING:
     from tableferry.targets.base import Check
 
 # Marks the tables that we create, so that one left empty by a failed first load is known for ours.
-OUR_COMMENT = "Loaded by tableferry"
+OUR_COMMENT = "Created by tableferry for load"
 TEMPORAL = TIMESTAMPS | {Kind.DATE, Kind.TIME}
 
-_LONGEST_TEXT = 128 << 20  # characters, and also bytes
-_LONGEST_BINARY = 64 << 20
+LONGEST_TEXT = 128 << 20  # characters, and also bytes
+LONGEST_BINARY = 64 << 20
 _LONGEST_JSON = 64 << 20
 _LARGEST_SCALE = 37
 _FILES_IN_A_COPY = 1000
@@ -50,8 +50,8 @@ class SnowflakeDialect(Dialect):
         Kind.INT64: "NUMBER(38,0)",
         Kind.DECIMAL: "NUMBER({precision},{scale})",
         Kind.FLOAT64: "FLOAT",
-        Kind.TEXT: f"VARCHAR({_LONGEST_TEXT})",
-        Kind.BINARY: f"BINARY({_LONGEST_BINARY})",
+        Kind.TEXT: f"VARCHAR({LONGEST_TEXT})",
+        Kind.BINARY: f"BINARY({LONGEST_BINARY})",
         Kind.JSON: "VARIANT",
         Kind.DATE: "DATE",
         Kind.TIME: "TIME(6)",
@@ -90,9 +90,9 @@ class SnowflakeDialect(Dialect):
     def checks(self, column: StoredColumn) -> list[Check]:
         match column.type.kind:
             case Kind.TEXT:
-                return [limits.at_most_bytes(_LONGEST_TEXT)]
+                return [limits.at_most_bytes(LONGEST_TEXT)]
             case Kind.BINARY:
-                return [limits.at_most_bytes(_LONGEST_BINARY)]
+                return [limits.at_most_bytes(LONGEST_BINARY)]
             case Kind.JSON:
                 exact = limits.exact_json(_keeps_number, lambda text: not _HALF_A_CHARACTER.search(text))
                 shape = [_only(column.declared)] if column.declared in _OPENING else []
@@ -144,7 +144,7 @@ class SnowflakeDialect(Dialect):
         return f"CREATE SCHEMA IF NOT EXISTS {self.quote(self.database)}.{self.quote(self.schema)}"
 
     def create_table(self, landing: Landing) -> str:
-        return f"{super().create_table(landing)} COMMENT = {literal(OUR_COMMENT)}"
+        return f"{super().create_table(landing)} COMMENT = {literal(next_load(landing.stored))}"
 
     def create_temporary(self, table: str, columns: Sequence[StoredColumn]) -> list[str]:
         return [sql.replace("CREATE", "CREATE OR REPLACE", 1) for sql in super().create_temporary(table, columns)]
@@ -200,26 +200,9 @@ def field_name(index: int) -> str:
     return f"C{index}"
 
 
-def stored_type(data_type: str, length: int | None, precision: int, scale: int, digits: int) -> tuple[Type, str, bool]:
-    """From INFORMATION_SCHEMA.COLUMNS: the logical type, the declared one, and whether a cast to it needs a guard."""
-    match data_type:
-        case "NUMBER":
-            return schema.decimal(precision, scale), f"NUMBER({precision},{scale})", False
-        case "TEXT":
-            return schema.text(None if length == _LONGEST_TEXT else length), f"VARCHAR({length})", False
-        case "BINARY":
-            length = length or _LONGEST_BINARY
-            return Type(Kind.BINARY, length=None if length == _LONGEST_BINARY else length), f"BINARY({length})", False
-        case "TIME":
-            return schema.TIME, f"TIME({digits})", digits < 6
-        case "TIMESTAMP_NTZ" | "TIMESTAMP_LTZ" | "TIMESTAMP_TZ":
-            kind = Kind.TIMESTAMP if data_type == "TIMESTAMP_NTZ" else Kind.TIMESTAMPTZ
-            return Type(kind, nanoseconds=digits > 6), f"{data_type}({digits})", digits not in (6, 9)
-        case "VARIANT" | "OBJECT" | "ARRAY":
-            return schema.JSON, data_type, False
-        case "BOOLEAN" | "FLOAT" | "DATE":
-            return schema.parse_type(data_type), data_type, False
-    return TEXT, data_type, True
+def next_load(table: Stored) -> str:
+    """The comment on a table that is created now."""
+    return f"{OUR_COMMENT} {table.last.number + 1 if table.last else 1}"
 
 
 def _keeps_number(spelling: str) -> bool:

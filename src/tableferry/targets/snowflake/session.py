@@ -6,7 +6,6 @@ import glob
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +14,8 @@ import pyarrow as pa
 from tableferry.errors import TableferryError, TargetError, UsageError
 from tableferry.schema import Column, arrow_schema
 from tableferry.targets.base import Stored, StoredColumn
-from tableferry.targets.snowflake import failures, settings
-from tableferry.targets.snowflake.dialect import OUR_COMMENT, TEMPORAL, SnowflakeDialect, stored_type
+from tableferry.targets.snowflake import catalog, failures, settings
+from tableferry.targets.snowflake.dialect import TEMPORAL, SnowflakeDialect
 from tableferry.targets.snowflake.upload import upload_parts
 from tableferry.targets.sql import Session
 
@@ -72,23 +71,7 @@ class SnowflakeSession(Session):
         super().rollback()
 
     def tables(self, names: Sequence[str]) -> tuple[bool, dict[str, Stored]]:
-        catalog, schema = f"{self.dialect.quote(self.dialect.database)}.INFORMATION_SCHEMA", self.dialect.schema
-        asked = f"table_schema = ? AND table_name IN ({', '.join('?' * len(names))})"
-        rows = self.rows(
-            "SELECT t.table_name, t.comment = ? AND t.row_count = 0, c.column_name, c.is_nullable = 'YES', "
-            "c.column_default IS NOT NULL OR c.is_identity = 'YES', c.data_type, c.character_maximum_length, "
-            "c.numeric_precision, c.numeric_scale, c.datetime_precision "
-            f"FROM (SELECT schema_name FROM {catalog}.SCHEMATA WHERE schema_name = ?) s "
-            f"LEFT JOIN (SELECT * FROM {catalog}.TABLES WHERE {asked}) t ON t.table_schema = s.schema_name "
-            f"LEFT JOIN (SELECT * FROM {catalog}.COLUMNS WHERE {asked}) c ON c.table_name = t.table_name "
-            "ORDER BY t.table_name, c.ordinal_position",
-            [OUR_COMMENT, schema, schema, *names, schema, *names],
-        )
-        return bool(rows), {
-            name: Stored(name, tuple(_stored_column(*column[2:]) for column in columns), unclaimed=bool(unclaimed))
-            for (name, unclaimed), columns in groupby(rows, key=lambda row: (row[0], row[1]))
-            if name is not None
-        }
+        return catalog.tables(self.rows, self.dialect, names)
 
     def load(self, table: str, columns: Sequence[StoredColumn], streams: Streams) -> None:
         if self._stage is None:
@@ -144,11 +127,6 @@ class SnowflakeSession(Session):
         """The next request might well get through, but we no longer know what state the session is in."""
         if self._lost:
             raise TargetError("The connection to Snowflake was lost. Run again.", transient=True)
-
-
-def _stored_column(name: str, nullable: bool, has_default: bool, *description: Any) -> StoredColumn:
-    logical, declared, guarded = stored_type(*description)
-    return StoredColumn(name, logical, declared, nullable, guarded=guarded, has_default=bool(has_default))
 
 
 def _as_type(array: pa.Array, column: Column) -> pa.Array:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tableferry.endpoint import Endpoint
 from tableferry.errors import TableferryError, UsageError
 from tableferry.schema import Type
-from tableferry.targets.base import StoredColumn, TargetOptions
-from tableferry.targets.snowflake import failures, settings, sign_in
+from tableferry.targets.base import Stored, StoredColumn, TargetOptions
+from tableferry.targets.snowflake import catalog, failures, settings, sign_in
 from tableferry.targets.snowflake.dialect import SnowflakeDialect
 from tableferry.targets.snowflake.session import SnowflakeSession
 from tableferry.targets.sql import SqlTarget
@@ -32,6 +33,9 @@ class SnowflakeTarget(SqlTarget):
     def connect(self) -> SnowflakeSession:
         session, current = self._open()
         return self._placed(session, *current)
+
+    def inspect(self, names: Sequence[str]) -> list[Stored]:
+        return [catalog.noting_unclaimed(table) for table in super().inspect(names)]
 
     def existing_column(self, stored: StoredColumn, source: Type) -> StoredColumn:
         if stored.type.nanoseconds and not source.nanoseconds:

@@ -1,0 +1,362 @@
+"""What is particular to Snowflake. The conformance suite has the rest."""
+
+import itertools
+import json
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from snowflake.connector.cursor import SnowflakeCursor
+from snowflake.connector.errors import OperationalError
+
+import tableferry
+from tableferry import retry
+from tableferry.endpoint import resolve
+from tableferry.errors import CheckFailed, Conflict, Refused, TargetError, UsageError
+from tableferry.schema import INT64, Column
+from tableferry.targets import open_target
+from tableferry.targets.base import TargetOptions
+from tableferry.targets.snowflake import upload
+from tableferry.targets.snowflake.dialect import SnowflakeDialect
+from tests.targets.destination import unique
+from tests.targets.fixtures.snowflake import Snowflake
+
+
+@pytest.fixture(scope="module")
+def snowflake(request):
+    destination = Snowflake(request, None)
+    destination.execute(f"CREATE SCHEMA {destination.schema}")
+    yield destination
+    destination.drop()
+
+
+class Table:
+    """A source table in a Parquet file, and its namesake in the target."""
+
+    def __init__(self, snowflake, folder):
+        self.snowflake, self.name = snowflake, unique()
+        self.file, self.stored = folder / f"{self.name}.parquet", snowflake.qualified(self.name)
+
+    def holding(self, **columns):
+        pq.write_table(pa.table(columns), self.file)
+        return self
+
+    def create(self, columns):
+        self.snowflake.execute(f"CREATE TABLE {self.stored} {columns}")
+        return self
+
+    def copy(self, target=None, **options):
+        return tableferry.copy(self.file, target or self.snowflake.url, **self.snowflake.options | options)
+
+    def rows(self, columns="*"):
+        return self.snowflake.execute(f"SELECT {columns} FROM {self.stored} ORDER BY 1")
+
+
+@pytest.fixture
+def table(snowflake, tmp_path):
+    return Table(snowflake, tmp_path)
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    """Has `watcher(statement, run)` called in place of each statement that the connector is given."""
+
+    def install(watcher):
+        def execute(cursor, statement, *arguments, **options):
+            watcher(statement, lambda: real(cursor, statement, *arguments, **options))
+            return cursor
+
+        monkeypatch.setattr(SnowflakeCursor, "execute", execute)
+
+    real = SnowflakeCursor.execute
+    monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0)
+    return install
+
+
+def documents(*texts):
+    return pa.array(texts, pa.json_())
+
+
+def test_a_table_costs_few_statements(table, watch):
+    def verbs(**options):
+        sent = []
+        watch(lambda statement, run: (sent.append(statement.split()[0]), run()))
+        table.copy(**options)
+        return " ".join(sent)
+
+    Table(table.snowflake, table.file.parent).holding(id=[1]).copy()  # so that the table of loads exists
+    table.holding(id=[1, 2], label=["a", "b"])
+    # The two SELECTs that open a run serve all its tables, and the second CREATE, the stage's, a whole session.
+    staging = "SELECT SELECT CREATE CREATE PUT COPY SELECT"
+    assert verbs() == f"{staging} CREATE BEGIN DELETE INSERT INSERT COMMIT"
+    assert verbs() == f"{staging} BEGIN DELETE INSERT INSERT COMMIT"
+    table.holding(id=pa.array([], pa.int64()), label=pa.array([], pa.string()))
+    assert verbs() == "SELECT SELECT CREATE CREATE SELECT BEGIN DELETE INSERT INSERT COMMIT"
+
+
+def endless_parts(count):
+    """Each batch is over the size of a row group, and so ends a part."""
+    batch = pa.record_batch({"n": pa.repeat(1, 5 << 20)})
+    return itertools.repeat(batch, count)
+
+
+@pytest.fixture
+def small_parts(monkeypatch, tmp_path):
+    monkeypatch.setattr(upload, "PART_BYTES", 1)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+
+def test_parts_upload_while_reading_goes_on_and_few_wait_on_disk(small_parts, tmp_path):
+    uploading, on_disk = threading.Event(), []
+
+    def batches():
+        yield from endless_parts(1)
+        assert uploading.wait(30)
+        yield from endless_parts(6)
+
+    def slow_put(file):
+        uploading.set()
+        assert file.parent.stat().st_mode & 0o077 == 0
+        threading.Event().wait(0.2)
+        on_disk.append(len(list(file.parent.iterdir())))
+
+    assert len(upload.upload_parts([batches()], [Column("n", INT64)], slow_put)) == 7
+    assert max(on_disk) <= upload.UPLOADS_AT_ONCE + 1
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_failed_upload_stops_the_reading(small_parts, tmp_path):
+    def put(file):
+        raise TargetError("No stage.")
+
+    batches = endless_parts(1000)
+    with pytest.raises(TargetError, match="No stage"):
+        upload.upload_parts([batches], [Column("n", INT64)], put)
+    assert len(list(batches)) > 990
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_copy_names_at_most_a_thousand_files():
+    copies = SnowflakeDialect("S").copies("T", [], "@F/", [f"{number}.parquet" for number in range(2001)])
+    assert [copy.count(".parquet") for copy in copies] == [1000, 1000, 1]
+
+
+def test_odd_names_of_the_temporary_folder_and_the_schema_stay_text(table, tmp_path, monkeypatch):
+    folder = tmp_path / "it's [a] *folder?"
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    schema = unique("it's a\\ %s ?")
+    table.holding(id=[1]).copy(schema=schema)
+    found = table.snowflake.execute(f'SELECT id FROM "{schema}".{table.name}')
+    table.snowflake.execute(f'DROP SCHEMA "{schema}"')
+    assert found == [(1,)]
+
+
+def test_a_part_that_is_skipped_fails_the_load(table, watch, monkeypatch):
+    put = SnowflakeDialect.put
+    monkeypatch.setattr(SnowflakeDialect, "put", lambda *given: put(*given).replace(" OVERWRITE = TRUE", ""))
+    watch(lambda statement, run: [run() for _ in range(2 if statement.startswith("PUT") else 1)])
+    with pytest.raises(TargetError, match=r"did not reach.*SKIPPED"):
+        table.holding(id=[1]).copy()
+    assert not table.snowflake.has(table.name)
+
+
+def test_json_is_a_variant_in_which_null_is_not_sql_null(table):
+    kept = '{"big": 12345678901234567891, "small": 1.5e-7, "fine": 0.1234567890123456789012345}'
+    table.holding(id=[1, 2, 3], doc=documents(kept, "null", None)).copy(verify=True)
+    assert table.rows("id, TYPEOF(doc)") == [(1, "OBJECT"), (2, "NULL_VALUE"), (3, None)]
+    assert json.loads(table.rows()[0][1], parse_float=Decimal) == json.loads(kept, parse_float=Decimal)
+
+
+@pytest.mark.parametrize("value", ["1.2345678901234567e5", "1e400", "1e-400", f"0.{'1' * 38}", "1" * 39, '"\\ud800"'])
+def test_json_that_a_variant_would_change_is_refused_and_loads_as_text(table, value):
+    table.holding(doc=documents(f"[{value}]"))
+    with pytest.raises(Refused, match=r"(?i)doc.*--type"):
+        table.copy()
+    table.copy(types={"doc": "text"})
+    assert table.rows() == [(f"[{value}]",)]
+
+
+def test_a_users_own_types_take_what_they_can_hold(table):
+    table.create("(w TIMESTAMP_NTZ, z TIMESTAMP_TZ, s TIMESTAMP_NTZ(0), b BINARY(2), o OBJECT, n INT AUTOINCREMENT)")
+    instant, second = datetime(2024, 1, 2, 3, 4, 5, 6, UTC), datetime(2024, 1, 2, 3, 4, 5)
+    fitting = {"w": [datetime.max], "z": [instant], "s": [second], "b": [b"ab"], "o": documents("{}")}
+    table.holding(**fitting).copy(mode="append")
+    expected = [(datetime.max, instant, second, b"ab", "{}", 1)]
+    assert table.rows() == expected
+    for name, values in {"s": [second.replace(microsecond=1)], "b": [b"abc"], "o": documents("null")}.items():
+        with pytest.raises(Refused, match=f"(?i)'{name}'"):
+            table.holding(**fitting | {name: values}).copy(mode="append")
+    assert table.rows() == expected
+
+
+def test_precision_grows_in_place_and_a_new_scale_is_refused_with_its_statement(table):
+    table.holding(price=pa.array([Decimal("1.25")], pa.decimal128(4, 2))).copy()
+    table.holding(price=pa.array([Decimal("12345.25")], pa.decimal128(9, 2))).copy()
+    table.holding(price=pa.array([Decimal("1.125")], pa.decimal128(10, 3)))
+    with pytest.raises(Refused, match="CREATE OR REPLACE TABLE") as caught:
+        table.copy()
+    assert table.rows() == [(Decimal("12345.25"),)]
+    advice = str(caught.value)
+    table.snowflake.execute(advice[advice.index("CREATE OR") : advice.rindex(table.stored) + len(table.stored)])
+    table.copy()
+    assert table.rows() == [(Decimal("1.125"),)]
+
+
+def test_a_collation_does_not_make_different_keys_the_same(table):
+    table.create("(n INT, code VARCHAR COLLATE 'en-ci')")
+    table.holding(n=[1], code=["a"]).copy(mode="merge", key=["code"])
+    table.holding(n=[2], code=["A"]).copy(mode="merge", key=["code"])
+    assert table.rows() == [(1, "a"), (2, "A")]
+
+
+def test_rows_that_error_logging_diverts_fail_the_load(table):
+    table.create("(id INT, required INT DEFAULT 0 NOT NULL) ERROR_LOGGING = TRUE")
+    with pytest.raises((CheckFailed, Refused)):
+        table.holding(id=[1, 2], required=[1, None]).copy(mode="append")
+    assert table.rows() == []
+
+
+def fail_before_the_commit(table, watch, **options):
+    def stop(statement, run):
+        if statement == "COMMIT":
+            raise TargetError("Stopped.")
+        run()
+
+    watch(stop)
+    with pytest.raises(TargetError, match="Stopped"):
+        table.copy(**options)
+    watch(lambda statement, run: run())
+    assert table.rows() == []
+
+
+def test_a_table_left_empty_by_a_failed_first_load_needs_no_mode(table, watch):
+    fail_before_the_commit(table.holding(id=[1]), watch)
+    table.copy()
+    assert table.rows() == [(1,)]
+
+
+def test_a_cursor_outlives_emptying_the_table_but_not_dropping_it(table, watch):
+    options = {"mode": "append", "cursor": "id", "trust_cursor": True}
+    table.holding(id=[1, 2]).copy(**options)
+    table.snowflake.execute(f"TRUNCATE TABLE {table.stored}")
+    table.holding(id=[1, 3]).copy(**options)
+    assert table.rows() == [(3,)]
+    table.snowflake.execute(f"DROP TABLE {table.stored}")
+    fail_before_the_commit(table, watch, **options)
+    table.copy(**options)
+    assert table.rows() == [(1,), (3,)]
+
+
+def test_a_table_that_someone_creates_during_the_load_is_left_alone(table, watch):
+    def create_first(statement, run):
+        if statement.startswith("COPY"):
+            table.create("(price INT)")
+        run()
+
+    watch(create_first)
+    with pytest.raises(Conflict):
+        table.holding(price=[2.5]).copy()
+    assert table.rows() == []
+
+
+@pytest.mark.parametrize("after", ["PUT", "COPY", "INSERT", "COMMIT"])
+def test_a_lost_reply_is_tried_again_and_each_row_lands_once(table, watch, after):
+    faults = [OperationalError("The reply was lost.")]
+
+    def lose_one_reply(statement, run):
+        run()
+        if statement.startswith(after) and faults:
+            raise faults.pop()
+
+    table.holding(id=[1]).copy(mode="append")
+    watch(lose_one_reply)
+    table.holding(id=[2]).copy(mode="append")
+    assert not faults
+    assert table.rows() == [(1,), (2,)]
+
+
+def test_a_wait_for_a_lock_that_runs_out_is_tried_again_without_loading_again(table, watch):
+    table.holding(id=[1]).copy()
+    impatient = {"session_parameters": {"LOCK_TIMEOUT": 0}}
+    with closing(table.snowflake.connect()) as blocker, closing(table.snowflake.connect(**impatient)) as connection:
+        blocker.cursor().execute("BEGIN").execute(f"DELETE FROM {table.stored}")
+        sent = []
+
+        def relent_after_one_try(statement, run):
+            sent.append(statement.split()[0])
+            if sent.count("BEGIN") == 2 and statement == "BEGIN":
+                blocker.rollback()
+            run()
+
+        watch(relent_after_one_try)
+        table.holding(id=[2]).copy(connection)
+    assert (sent.count("BEGIN"), sent.count("PUT")) == (2, 1)
+    assert table.rows() == [(2,)]
+
+
+def test_cancel_ends_a_running_statement(snowflake):
+    target = open_target(resolve(snowflake.url, "target"), TargetOptions("run"))
+    with closing(target), target.sessions.connection() as session, ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(session.rows, "SELECT SYSTEM$WAIT(60)")
+        while not waiting.done():
+            target.cancel()
+    assert "canceled" in str(waiting.exception())
+    assert not waiting.exception().transient
+
+
+def session_state(connection):
+    def rows(statement):
+        return connection.cursor().execute(statement).fetchall()
+
+    return rows("SHOW PARAMETERS"), rows("SELECT CURRENT_SCHEMA(), CURRENT_TRANSACTION()"), rows("SHOW STAGES")
+
+
+@pytest.mark.parametrize("paramstyle", ["pyformat", "numeric"])
+def test_a_callers_connection_is_left_as_it_was(table, paramstyle):
+    schema, instant = unique("fresh"), datetime(2024, 1, 1, tzinfo=UTC)
+    awkward = {"TIMEZONE": "Asia/Tokyo", "QUOTED_IDENTIFIERS_IGNORE_CASE": True}
+    with closing(table.snowflake.connect(autocommit=False, paramstyle=paramstyle, session_parameters=awkward)) as ours:
+        before = session_state(ours)
+        table.holding(**{"100% sure?": [instant]}).copy(ours, schema=schema)
+        assert session_state(ours) == before
+        tables = {row[1] for row in ours.cursor().execute(f"SHOW TABLES IN SCHEMA {schema}")}
+    found = table.snowflake.execute(f'SELECT "100% sure?" FROM {schema}.{table.name}')
+    table.snowflake.execute(f"DROP SCHEMA {schema}")
+    assert tables == {table.name.upper(), "_TABLEFERRY_LOADS"}
+    assert found == [(instant,)]
+
+
+def test_a_callers_open_transaction_is_neither_committed_nor_undone(table):
+    table.create("(id INT)").holding(id=[2])
+    with closing(table.snowflake.connect(autocommit=False)) as connection:
+        connection.cursor().execute(f"INSERT INTO {table.stored} VALUES (1)")
+        with pytest.raises(UsageError, match="Commit it or roll it back"):
+            table.copy(connection, mode="append")
+        assert table.rows() == []
+        connection.commit()
+    assert table.rows() == [(1,)]
+
+
+def test_an_opener_gives_the_schema_and_keeps_its_query_tag(table, watch):
+    opened, tags = [], []
+
+    def opener():
+        opened.append(table.snowflake.connect(schema=table.snowflake.schema, session_parameters={"QUERY_TAG": "dag"}))
+        return opened[-1]
+
+    def note_tag(statement, run):
+        if statement == "COMMIT":
+            tags.append(opened[0].cursor().execute("SHOW PARAMETERS LIKE 'QUERY_TAG'").fetchone()[1])
+        run()
+
+    watch(note_tag)
+    tableferry.copy(table.holding(id=[1]).file, opener)
+    assert (table.rows(), tags) == ([(1,)], ["dag"])
+    assert all(connection.is_closed() for connection in opened)
