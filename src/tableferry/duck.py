@@ -108,7 +108,7 @@ def batches(
 ) -> Generator[pa.RecordBatch, None, None]:
     """A result, whose columns are those of `schema` but for their names and Arrow's several forms of a type."""
     try:
-        for batch in connection.execute(statement).to_arrow_reader(_ROWS_A_BATCH):
+        for batch in connection.sql(statement).to_arrow_reader(_ROWS_A_BATCH):
             yield batch.rename_columns(schema.names).cast(schema)
     except OSError as error:  # how Arrow passes on DuckDB's errors
         raise duckdb.Error(str(error)) from None

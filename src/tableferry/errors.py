@@ -16,6 +16,7 @@ import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 from tableferry.secrets import redact
 
@@ -28,6 +29,7 @@ class TableferryError(Exception):
     def __init__(self, message: str, *, transient: bool = False) -> None:
         super().__init__(redact(message))
         self.transient = transient
+        self.report: Any = None  # the `Report`, when `copy` got as far as its tables
 
 
 class UsageError(TableferryError):

@@ -103,6 +103,10 @@ class Dialect(ABC):
         needs_cast = column.guarded or column.type.kind in (Kind.JSON, Kind.UUID)
         return f"CAST({staged} AS {column.declared})" if needs_cast else staged
 
+    def survives(self, column: StoredColumn, staged: str) -> str:
+        """The condition that a guarded column keeps this staged value."""
+        return f"CAST({self.unstaged(column, staged)} AS {self.staged_type(column)}) = {staged}"
+
     def loads_directly(self, columns: Sequence[StoredColumn]) -> bool:
         """Whether these can load straight into their emptied table, and be checked there before the commit."""
         return False

@@ -40,7 +40,7 @@ class Script:
         self._landing = landing
         self.table = dialect.table(landing.name)
         self._names = ", ".join(dialect.quote(column.name) for column in landing.columns)
-        self._picks_winners = landing.mode == "merge" and not landing.key_is_unique
+        self._picks_winners = not landing.key_is_unique
         # The rows go straight into their table, inside the publishing transaction.
         self.direct = (
             (landing.creates or landing.mode == "replace")
@@ -168,8 +168,8 @@ class Script:
 
     def _cast_guard(self, column: StoredColumn) -> Guard:
         name = self._dialect.quote(column.name)
-        back = f"CAST({self._dialect.unstaged(column, name)} AS {self._dialect.staged_type(column)})"
-        sql = f"SELECT {name} FROM {self.staged} WHERE {name} IS NOT NULL AND NOT COALESCE({back} = {name}, FALSE) LIMIT 1"
+        survives = self._dialect.survives(column, name)
+        sql = f"SELECT {name} FROM {self.staged} WHERE {name} IS NOT NULL AND NOT COALESCE({survives}, FALSE) LIMIT 1"
         return Guard(sql, [column], "changed value")
 
     def _matches(self) -> str:

@@ -28,6 +28,10 @@ class Session(ABC):
     def rows(self, statement: str, parameters: Sequence[object] = ()) -> list[Sequence[Any]]:
         """For a small result. Numbers come back exactly: as int or Decimal, and as float only if they are floats."""
 
+    def changed_values(self, statement: str, table: str, column: StoredColumn) -> list[Sequence[Any]]:
+        """Run the query for a staged value that the column would change. Override it where such a cast can fail."""
+        return self.rows(statement)
+
     def run_all(self, statements: Sequence[str]) -> None:
         """In one round trip, where the driver can."""
         for statement in statements:

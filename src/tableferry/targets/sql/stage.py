@@ -71,12 +71,13 @@ class SqlStage(Stage):
 
     def _run_guards(self) -> None:
         for guard in self._script.guards():
-            for row in self._session.rows(guard.sql):
-                column = guard.columns[0]
-                if guard.finds == "changed value":
-                    reason = f"would not be the same as {column.declared}"
-                    raise Misfit(row[0], reason, remedy=None, column=column.name)
-                raise RepeatedKey(dict(zip((column.name for column in guard.columns), row, strict=True)))
+            if guard.finds == "repeated key":
+                for row in self._session.rows(guard.sql):
+                    raise RepeatedKey(dict(zip((column.name for column in guard.columns), row, strict=True)))
+                continue
+            (column,) = guard.columns
+            for (value,) in self._session.changed_values(guard.sql, self._script.staged, column):
+                raise Misfit(value, f"would not be the same as {column.declared}", remedy=None, column=column.name)
 
     def _begin(self) -> None:
         self._in_transaction = True
@@ -131,7 +132,7 @@ class SqlStage(Stage):
     def _require_all_rows(self, written: int) -> None:
         # A trigger or an error table can divert rows while the statement succeeds.
         landing = self._landing
-        counts_each = landing.mode != "merge" or (landing.key_is_unique and len(landing.key) < len(landing.columns))
+        counts_each = landing.key_is_unique and (landing.mode != "merge" or len(landing.key) < len(landing.columns))
         if counts_each and written < self._staged_rows:
             raise CheckFailed(
                 f"Table {landing.name!r} took {written:,} of {self._staged_rows:,} rows, so it is left as it was. "

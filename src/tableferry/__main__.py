@@ -1,0 +1,3 @@
+from tableferry.cli import main
+
+main()

@@ -1,0 +1,102 @@
+"""The options of the commands, and their way into the keywords of the Python API, which validates them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from tableferry.cli import output
+from tableferry.errors import UsageError
+from tableferry.job import flag, split_names
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NAME_LISTS = ("columns", "exclude_columns", "key", "sort_key", "exclude")
+_PAIRS = {"types": "COLUMN=TYPE", "mask": "COLUMN=hash or COLUMN=null"}
+
+
+def _all(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _many(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
+    return click.option(*names, multiple=True, metavar=metavar, help=help)
+
+
+def _switch(name: str, help: str) -> Callable[[Any], Any]:
+    return click.option(name, is_flag=True, help=help)
+
+
+job_options = _all(
+    _many(
+        "-t",
+        "--table",
+        "tables",
+        metavar="NAME",
+        help="A table, view, SCHEMA.TABLE, glob or OLD=NEW. Default: every table.",
+    ),
+    _many("--exclude", metavar="GLOB", help="Tables to leave out."),
+    click.option("--query", metavar="SQL", help="Copy the result of a SELECT. Needs --as."),
+    click.option("--as", "name", metavar="NAME", help="The name in the target of the query, or of one table."),
+    click.option("--schema", metavar="NAME", help="The target's schema. Created if it is missing."),
+    click.option("--format", type=click.Choice(["parquet", "csv"]), help="For a folder or S3. Default: parquet."),
+    click.option("--where", metavar="SQL", help="Only the rows that meet this condition, in the source's SQL."),
+    _many("--columns", metavar="A,B", help="Only these columns. Each may be written TABLE.COLUMN."),
+    _many("--exclude-columns", metavar="A,B", help="Columns to leave out."),
+    _many(
+        "--type",
+        "types",
+        metavar="COLUMN=TYPE",
+        help="Convert a column exactly, as in age=integer or orders.total=decimal(20,4).",
+    ),
+    _many("--mask", metavar="COLUMN=hash|null", help="Hash a column with the key in TABLEFERRY_MASK_KEY, or blank it."),
+    click.option(
+        "--mode",
+        type=click.Choice(["replace", "append", "merge"]),
+        help="Default: create the table, or replace it if this same copy made it.",
+    ),
+    _many("--key", metavar="A,B", help="What identifies a row. Default: the primary key."),
+    click.option("--cursor", metavar="COLUMN", help="With merge or append, send only rows where this has changed."),
+    _switch("--trust-cursor", "Skip the scan of keys that finds rows which committed late."),
+    click.option(
+        "--deletes",
+        type=click.Choice(["keep", "delete", "mark"]),
+        help="What a merge does with rows that the source no longer has. Default: keep.",
+    ),
+    _switch("--allow-empty-source", "Let --deletes delete empty the table."),
+    _switch("--full-refresh", "Forget the cursor's position and replace the table."),
+    _many("--sort-key", metavar="A,B", help="For a new table in Redshift."),
+    click.option("--dist-key", metavar="COLUMN", help="For a new table in Redshift."),
+    click.option("--run-id", metavar="ID", help="Tables that a run with this id has published are skipped."),
+    click.option(
+        "--workers", type=int, metavar="N", help="The most connections to the source. Default: one a core, up to 8."
+    ),
+)
+
+copy_only_options = _all(_switch("--verify", "Compare every cell, in the copy's own snapshot, before publishing."))
+
+output_options = _all(
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON on stdout."),
+    click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors."),
+    click.option("-v", "--verbose", is_flag=True, help="Log each step."),
+)
+
+
+def to_keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, but for those about output, which take effect here."""
+    output.set_up_logging(verbose=options.pop("verbose"), quiet=options.pop("quiet"))
+    given = {name: value for name, value in options.items() if value is not None and value is not False and value != ()}
+    for name in given.keys() & _NAME_LISTS:
+        given[name] = [each for typed in given[name] for each in split_names(typed) or [typed]]
+    for name in given.keys() & _PAIRS:
+        pairs = [typed.rpartition("=") for typed in given[name]]
+        for column, _, value in pairs:
+            if not column:
+                raise UsageError(f"{flag(name)} takes {_PAIRS[name]}, not {value!r}.")
+        given[name] = {column.strip(): value.strip() for column, _, value in pairs}
+    return given

@@ -1,0 +1,60 @@
+"""Opening both ends of a job, and finding what it asks for in them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from tableferry.endpoint import Endpoint, resolve
+from tableferry.engine.choose import Chosen, choose
+from tableferry.engine.names import require_distinct
+from tableferry.engine.route import require_usable
+from tableferry.errors import UsageError
+from tableferry.job import Job
+from tableferry.progress import Cancel
+from tableferry.sources import open_source
+from tableferry.sources.base import Source, SourceOptions
+from tableferry.targets import target_class
+from tableferry.targets.base import Stored, Target, TargetOptions
+
+
+@dataclass(frozen=True)
+class Ends:
+    source: Source
+    target: Target
+    tables: list[tuple[Chosen, Stored]]
+
+
+def endpoints(source: object, target: object) -> tuple[Endpoint, Endpoint]:
+    ours, theirs = resolve(source, "source"), resolve(target, "target")
+    if ours.borrowed is not None and ours.borrowed is theirs.borrowed:
+        raise UsageError("The source and the target need a connection each. Pass two, or functions that open them.")
+    return ours, theirs
+
+
+@contextmanager
+def open_ends(
+    source_at: Endpoint,
+    target_at: Endpoint,
+    job: Job,
+    cancel: Cancel,
+    *,
+    read_only: bool = False,
+    snapshot: str | None = None,
+) -> Iterator[Ends]:
+    target_type = target_class(target_at)
+    target_options = TargetOptions(job.run_id, job.schema, job.format, job.workers, read_only)
+    workers = job.workers if source_at.borrowed is None else 1
+    with ExitStack() as stack:
+        # The target comes first, so that the snapshot is not held while we wait to sign in.
+        target = stack.enter_context(closing(target_type(target_at, target_options)))
+        stack.enter_context(cancel.interrupting(target.cancel))
+        source = open_source(source_at, SourceOptions(workers, target_type.remote, snapshot))
+        stack.callback(source.close)
+        stack.enter_context(cancel.interrupting(source.cancel))
+        chosen = choose(source, job)
+        for each in chosen:
+            require_usable(each, target)
+        names = [target.table_name(each.name) for each in chosen]
+        require_distinct([each.label for each in chosen], names, "Tables", "Rename one with -t OLD=NEW.")
+        tables = list(zip(chosen, target.inspect(names), strict=True))
+        yield Ends(source, target, tables)

@@ -1,0 +1,24 @@
+"""Matching names as users type them."""
+
+from collections.abc import Iterable, Sequence
+
+from tableferry.errors import Refused, UsageError
+
+
+def find(typed: str, names: Iterable[str]) -> str | None:
+    """The name itself, or else the only one that differs from it in case alone."""
+    alike = [name for name in names if name.casefold() == typed.casefold()]
+    if typed in alike:
+        return typed
+    if len(alike) > 1:
+        raise UsageError(f"{typed!r} could be {' or '.join(map(repr, alike))}. Write it in its exact case.")
+    return alike[0] if alike else None
+
+
+def require_distinct(originals: Sequence[str], landed: Sequence[str], what: str, remedy: str) -> None:
+    """Case is no difference: many targets, file systems and readers of files ignore it."""
+    seen: dict[str, str] = {}
+    for original, name in zip(originals, landed, strict=True):
+        if name.lower() in seen:
+            raise Refused(f"{what} {seen[name.lower()]!r} and {original!r} would both land as {name!r}. {remedy}")
+        seen[name.lower()] = original

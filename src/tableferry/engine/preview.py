@@ -1,0 +1,45 @@
+"""`plan`: the routes that a copy would take, for people to read."""
+
+from tableferry.engine.choose import Chosen
+from tableferry.engine.ends import Ends, endpoints, open_ends
+from tableferry.engine.route import Route, plan_route, settle
+from tableferry.errors import Refused
+from tableferry.job import Job
+from tableferry.progress import Cancel
+from tableferry.results import Plan, TablePlan
+from tableferry.targets.base import Stored
+
+
+def preview(source: object, target: object, job: Job) -> Plan:
+    source_at, target_at = endpoints(source, target)
+    with open_ends(source_at, target_at, job, Cancel(), read_only=True) as ends:
+        return Plan(ends.source.identity, str(target_at), [_table(ends, *table) for table in ends.tables])
+
+
+def _table(ends: Ends, chosen: Chosen, stored: Stored) -> TablePlan:
+    table = settle(ends.source, chosen, thorough=True)
+    heading = (chosen.label, stored.name)
+    if stored.has_run and stored.columns is not None:
+        notes = ["This run id has published it already, so it will be skipped."]
+        return TablePlan(*heading, chosen.pick.mode, table.estimated_rows, notes=notes)
+    try:
+        route = plan_route(chosen, table, stored, ends.source.identity, ends.target)
+        statements = ends.target.statements(route.landing)
+    except Refused as refusal:
+        return TablePlan(*heading, chosen.pick.mode, table.estimated_rows, notes=list(table.notes), error=str(refusal))
+    notes = [*route.notes, *_incremental_notes(route)]
+    return TablePlan(*heading, route.mode, table.estimated_rows, route.column_plans, notes, statements)
+
+
+def _incremental_notes(route: Route) -> list[str]:
+    pick = route.chosen.pick
+    notes = [f"Reads on from {pick.cursor} = {route.position}."] * (route.position is not None)
+    if pick.trust_cursor:
+        notes.append("With --trust-cursor, a row that commits late with an older or NULL cursor value is missed.")
+    elif pick.cursor:
+        notes.append("Each run scans the source's keys and cursor values, to find rows that committed late.")
+    elif route.mode == "merge":
+        notes.append("With no --cursor, each run reads every row, and scans the keys to find deleted ones.")
+    if pick.cursor:
+        notes.append("No cursor sees an update that leaves it alone. `tableferry verify` finds those.")
+    return notes

@@ -1,0 +1,183 @@
+"""The plan for one table: its mode, each column's way from source to target, and what the target must change. Pure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tableferry.engine.choose import Chosen
+from tableferry.engine.mask import key_digest, mask_key
+from tableferry.engine.pairing import Pairing, Way
+from tableferry.errors import Refused, UsageError
+from tableferry.records import Mode, digest
+from tableferry.results import ColumnPlan
+from tableferry.schema import NUMBERS, TIMESTAMPS, Kind, Table
+from tableferry.sources.base import Selection, Source
+from tableferry.targets.base import Landing, Stored, Target
+
+ORDERED = NUMBERS | TIMESTAMPS | {Kind.DATE}
+
+
+@dataclass(frozen=True)
+class Route:
+    chosen: Chosen
+    table: Table  # the chosen one, with its types settled
+    mode: Mode  # as it is recorded; a full refresh lands as a replace
+    ways: tuple[Way, ...]
+    landing: Landing
+    origin: str
+    recipe: str
+    position: str | None  # where the last run's cursor stopped, if that still applies
+    key_is_unique: bool
+    notes: tuple[str, ...]
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.table, self.chosen.pick.where)
+
+    @property
+    def key(self) -> list[Way]:
+        return [way for way in self.ways if way.source and way.source.name in self.chosen.key]
+
+    @property
+    def cursor(self) -> Way | None:
+        return next((way for way in self.ways if way.source and way.source.name == self.chosen.cursor), None)
+
+    @property
+    def is_incremental(self) -> bool:
+        """What to send or delete depends on what the target has."""
+        landing = self.landing
+        return not landing.creates and (landing.mode == "merge" or (landing.mode == "append" and bool(self.cursor)))
+
+    @property
+    def column_plans(self) -> list[ColumnPlan]:
+        return [
+            ColumnPlan(
+                way.source and way.source.name,
+                (way.source.declared or str(way.source.type)) if way.source else "",
+                way.target.name,
+                way.target.declared,
+            )
+            for way in self.ways
+        ]
+
+
+def settle(source: Source, chosen: Chosen, thorough: bool = False) -> Table:
+    as_text = [name for name, wanted in chosen.types.items() if wanted.kind is Kind.TEXT]
+    return source.settle(Selection(chosen.table, chosen.pick.where), as_text, thorough)
+
+
+def retyped(table: Table, found: Table) -> Table:
+    """`table` with the types that a read of some of its columns found."""
+    better = {column.name: column for column in found.columns}
+    columns = tuple(better.get(column.name, column) for column in table.columns)
+    return replace(table, columns=columns, notes=tuple(dict.fromkeys(table.notes + found.notes)))
+
+
+def plan_route(chosen: Chosen, table: Table, stored: Stored, identity: str, target: Target) -> Route:
+    pick = chosen.pick
+    # Not the record of a table that was dropped, even if a failed load has since created it again.
+    last = stored.last if stored.columns is not None and not stored.unclaimed else None
+    origin = digest(identity, table.query or (table.schema, table.name), pick.where)
+    mode = pick.mode or _default_mode(stored, origin)
+    replaces = mode == "replace" or pick.full_refresh
+    if target.holds_files and stored.columns == () and not replaces:
+        raise Refused(f"The folder {stored.name!r} holds files that tableferry did not write. Use --mode replace.")
+    columns = Pairing(chosen, target, stored, starts_afresh=replaces and target.holds_files)
+    ways = columns.ways(table)
+    by_source = {way.source.name: way for way in ways if way.source}
+    key = [by_source[name] for name in chosen.key]
+    key_is_unique = _is_unique(key, table)
+    cursor = by_source[chosen.cursor] if chosen.cursor else None
+    if cursor is not None:
+        _require_ordered(chosen, cursor)
+    landing = Landing(
+        stored,
+        "replace" if replaces else mode,
+        tuple(way.target for way in ways),
+        tuple(columns.added),
+        tuple(columns.widened),
+        key=tuple(way.target.name for way in key) if mode == "merge" else (),
+        key_is_unique=key_is_unique or mode != "merge",
+        cursor=cursor.target.name if cursor else None,
+        deletes="keep" if replaces or stored.columns is None else pick.deletes or "keep",
+        sort_key=tuple(by_source[name].target.name for name in chosen.sort_key),
+        dist_key=by_source[chosen.dist_key].target.name if chosen.dist_key else None,
+    )
+    # A merge has to fill a new column in its old rows. An append's old rows stay as they were.
+    recipe = digest(
+        origin,
+        mode,
+        chosen.key,
+        chosen.cursor,
+        {name: str(wanted) for name, wanted in chosen.types.items()},
+        chosen.masks,
+        key_digest() if "hash" in chosen.masks.values() else None,
+        sorted(by_source) if mode == "merge" else (pick.columns, pick.exclude_columns),
+    )
+    applies = last is not None and last.recipe == recipe and not replaces and not (mode == "merge" and columns.added)
+    notes = [*table.notes, *columns.notes]
+    if cursor and last and last.position is not None and not applies and not replaces:
+        if mode == "append" and not key:
+            raise Refused(
+                f"Table {chosen.label!r} was last appended to from another source, filter or set of columns, and with "
+                "no key nothing says which rows it has. Give --key, or start over with --full-refresh."
+            )
+        notes.append("The stored position is of another source, filter or set of columns, so every row is looked at.")
+    position = last.position if last and applies else None
+    return Route(chosen, table, mode, tuple(ways), landing, origin, recipe, position, key_is_unique, tuple(notes))
+
+
+def _default_mode(stored: Stored, origin: str) -> Mode:
+    last = stored.last
+    if stored.columns is None or stored.unclaimed or (last and last.mode == "replace" and last.origin == origin):
+        return "replace"
+    if last is None:
+        why = "was not made by tableferry"
+    elif last.mode != "replace":
+        why = f"was last loaded with --mode {last.mode}"
+    else:
+        why = f"came from another source, table or filter ({last.source_table!r} in {last.source})"
+    raise Refused(
+        f"The target's table {stored.name!r} {why}. Overwrite it with --mode replace, add to it with --mode append, "
+        "or choose another name with -t OLD=NEW."
+    )
+
+
+def require_usable(chosen: Chosen, target: Target) -> None:
+    """The options that cannot work for this table, whatever it holds."""
+    label, pick = f"Table {chosen.label!r}", chosen.pick
+    if pick.mode == "merge" and target.holds_files:
+        raise UsageError("Files cannot be merged into. Use --mode replace, or --mode append with --cursor.")
+    if pick.mode == "merge" and not chosen.key:
+        raise UsageError(f"{label} has no primary key among the copied columns. Name its key with --key.")
+    if chosen.cursor and not chosen.key and not pick.trust_cursor:
+        raise UsageError(
+            f"{label} has no primary key, so rows that commit late cannot be found. "
+            "Name a key with --key, or accept that risk with --trust-cursor."
+        )
+    for name, mask in chosen.masks.items():
+        if name == chosen.cursor or (mask == "null" and name in chosen.key):
+            raise UsageError(f"{label}: {name!r} is its key or cursor, and cannot be masked with {mask}.")
+        if mask == "hash":
+            mask_key()
+
+
+def _require_ordered(chosen: Chosen, cursor: Way) -> None:
+    assert cursor.source is not None
+    kind = cursor.target.type.kind
+    if kind not in ORDERED and not (kind is Kind.TEXT and cursor.source.type.kind not in NUMBERS):
+        raise UsageError(
+            f"Table {chosen.label!r}: the cursor {chosen.cursor!r} lands as {cursor.target.declared}, which does not "
+            "keep its order. Choose a column of numbers, dates or timestamps."
+        )
+
+
+def _is_unique(key: list[Way], table: Table) -> bool:
+    """Whether the source's primary key vouches for it. '1' and '1.0' are two texts, but one number."""
+    intact = {
+        way.source.name
+        for way in key
+        if way.source and not way.source.nullable
+        if way.source.type.kind is not Kind.TEXT or way.target.type.kind is Kind.TEXT
+    }
+    return bool(table.key) and intact.issuperset(table.key)

@@ -1,0 +1,113 @@
+"""A whole job: its tables side by side on one snapshot, and another try after a passing fault."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tableferry.engine.choose import Chosen
+from tableferry.engine.ends import endpoints, open_ends
+from tableferry.engine.route import plan_route, retyped, settle
+from tableferry.engine.shape import explain, is_large
+from tableferry.engine.transfer import Context, Transfer
+from tableferry.errors import Cancelled, Misfit, TableferryError, UsageError
+from tableferry.job import Job
+from tableferry.progress import Cancel, Progress
+from tableferry.results import Report, TableReport, with_report
+from tableferry.retry import is_transient, retrying
+from tableferry.sources.base import Retype
+from tableferry.targets.base import RepeatedKey, Stored
+
+
+def run(source: object, target: object, job: Job, progress: Progress, cancel: Cancel) -> Report:
+    started = time.monotonic()
+    source_at, target_at = endpoints(source, target)
+    # What earlier tries published. A later one copies it again, so that all the tables are of one moment.
+    published: dict[str, TableReport] = {}
+
+    def attempt() -> Report:
+        with open_ends(source_at, target_at, job, cancel) as ends:
+            tables = _Attempt(Context(job, ends, progress, cancel), set(published))
+            reports = cancel.on_interrupt(tables.run)
+        published.update({each.target: each for each in reports if each.status == "copied"})
+        report = Report(job.run_id, ends.source.identity, str(target_at), time.monotonic() - started, reports)
+        if tables.failures:
+            raise with_report(tables.failures, report)
+        return report
+
+    def can_try_again(error: BaseException) -> bool:
+        is_borrowed = source_at.borrowed is not None or target_at.borrowed is not None
+        has_appended = any(each.mode == "append" for each in published.values())
+        return is_transient(error) and not (is_borrowed or has_appended or cancel.requested)
+
+    return retrying(attempt, can_try_again, cancel.sleep)
+
+
+class _Attempt:
+    def __init__(self, context: Context, again: set[str]) -> None:
+        self._context = context
+        self._again = again
+        self._lock = threading.Lock()
+        self._reading = {stored.name for _, stored in context.ends.tables}
+        self.failures: list[TableferryError] = []
+
+    def run(self) -> list[TableReport]:
+        ends = self._context.ends
+        # A large table takes every connection to the source. Small ones mostly wait, so they go side by side.
+        small = [(chosen, stored) for chosen, stored in ends.tables if not is_large(chosen.table)]
+        with ThreadPoolExecutor(ends.target.concurrency) as threads:
+            done = {report.target: report for report in threads.map(lambda table: self._copy(*table), small)}
+        return [done.get(stored.name) or self._copy(chosen, stored) for chosen, stored in ends.tables]
+
+    def _copy(self, chosen: Chosen, stored: Stored) -> TableReport:
+        cancel = self._context.cancel
+        try:
+            cancel.check()
+            report = self._skipped(chosen, stored) or self._transfer(chosen, stored)
+        except TableferryError as error:
+            failure = self._cancelled() or _naming(chosen, error)
+            self.failures.append(failure)
+            report = TableReport(chosen.label, stored.name, "failed", chosen.pick.mode, error=str(failure))
+        finally:
+            self._done_reading(stored.name)
+        self._context.progress.finished(stored.name, report)
+        return report
+
+    def _skipped(self, chosen: Chosen, stored: Stored) -> TableReport | None:
+        if not stored.has_run or stored.columns is None or stored.name in self._again:
+            return None
+        note = f"Run {self._context.job.run_id!r} has published it already. To load it again, use another run id."
+        return TableReport(chosen.label, stored.name, "skipped", chosen.pick.mode, notes=[note])
+
+    def _transfer(self, chosen: Chosen, stored: Stored) -> TableReport:
+        source, target = self._context.ends.source, self._context.ends.target
+        table = settle(source, chosen)
+        while True:
+            route = plan_route(chosen, table, stored, source.identity, target)
+            try:
+                return Transfer(route, self._context, lambda: self._done_reading(stored.name)).run()
+            except Retype as retype:
+                table = retyped(table, retype.table)
+            except (Misfit, RepeatedKey) as problem:
+                raise explain(route, problem) from None
+
+    def _done_reading(self, name: str) -> None:
+        """The snapshot goes with the last read, so that the source never waits for the target."""
+        with self._lock:
+            is_last = self._reading == {name}
+            self._reading.discard(name)
+        if is_last:
+            self._context.ends.source.close()
+
+    def _cancelled(self) -> Cancelled | None:
+        """Once a run is stopped, whatever else goes wrong comes of that."""
+        try:
+            self._context.cancel.check()
+        except Cancelled as cancelled:
+            return cancelled
+        return None
+
+
+def _naming(chosen: Chosen, error: TableferryError) -> TableferryError:
+    if repr(chosen.label).casefold() in str(error).casefold() or isinstance(error, UsageError):
+        return error
+    return type(error)(f"Table {chosen.label!r}: {error}", transient=error.transient)

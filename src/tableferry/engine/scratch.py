@@ -1,0 +1,122 @@
+"""A private DuckDB in which rows from both sides are compared. It spills to disk, so memory stays bounded."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+import pyarrow as pa
+
+from tableferry import duck
+from tableferry.errors import TableferryError
+from tableferry.progress import Cancel
+from tableferry.schema import Column, arrow_schema
+from tableferry.streams import merged
+from tableferry.totals import has_ticks, ticks
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Batches, Streams
+
+_MEGABYTES = 128
+_MEGABYTES_A_THREAD = 32
+
+
+def comparable(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
+    """The columns as c0, c1…, with times and short decimals as integers, which DuckDB takes without changing them."""
+    arrays = [batch.column(column.name) for column in columns]
+    plain = [ticks(array) if has_ticks(column.type) else array for array, column in zip(arrays, columns, strict=True)]
+    return pa.record_batch(plain, names=[f"c{index}" for index in range(len(columns))])
+
+
+def comparable_schema(columns: Sequence[Column]) -> pa.Schema:
+    return comparable(pa.RecordBatch.from_pylist([], arrow_schema(columns)), columns).schema
+
+
+def listed(count: int, table: str = "") -> str:
+    return ", ".join(f"{table and table + '.'}c{index}" for index in range(count))
+
+
+def same(count: int, left: str, right: str) -> str:
+    return " AND ".join(f"{left}.c{index} IS NOT DISTINCT FROM {right}.c{index}" for index in range(count))
+
+
+class Scratch:
+    """Any thread may use it, one at a time."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        self._lock = threading.RLock()
+
+    def rows(self, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        with self._lock, duck.errors(TableferryError):
+            return self._connection.execute(statement, parameters).fetchall()
+
+    def count(self, rows: str) -> int:
+        return int(self.rows(f"SELECT count(*) FROM {rows}")[0][0])
+
+    def run(self, statement: str, **inputs: tuple[Sequence[Column], Streams]) -> None:
+        """Run a statement that reads each input once, by its name, as `comparable` makes it."""
+        self.run_raw(
+            statement,
+            {
+                name: (comparable_schema(columns), [_comparable_stream(stream, columns) for stream in streams])
+                for name, (columns, streams) in inputs.items()
+            },
+        )
+
+    def run_raw(self, statement: str, inputs: Mapping[str, tuple[pa.Schema, Streams]]) -> None:
+        with self._lock, duck.errors(TableferryError), ExitStack() as stack:
+            for name, (schema, streams) in inputs.items():
+                batches = stack.enter_context(closing(merged(streams)))
+                stack.enter_context(duck.reading(self._connection, name, schema, batches))
+            self._connection.execute(statement)
+
+    def read(self, statement: str, columns: Sequence[Column]) -> Batches:
+        """A result of comparable columns, as `columns` again."""
+        schema = arrow_schema(columns)
+        with duck.errors(TableferryError), self._connection.cursor() as cursor:
+            for batch in duck.batches(cursor, statement, comparable_schema(columns)):
+                arrays = [array.view(field.type) for array, field in zip(batch.columns, schema, strict=True)]
+                yield pa.record_batch(arrays, schema=schema)
+
+    def take_from_bag(self, bag: str, batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.Array:
+        """Which of the batch's rows the table `bag` still has a `remaining` count for. Each uses one up."""
+        count = len(columns)
+        rows = comparable(batch, columns).append_column("place", pa.arange(0, batch.num_rows))
+        with self._lock:
+            self.run_raw(
+                f"""CREATE OR REPLACE TABLE taken AS
+                    SELECT b.rowid AS entry, r.place FROM {bag} b JOIN rows r ON {same(count, "b", "r")}
+                    QUALIFY row_number() OVER (PARTITION BY b.rowid ORDER BY r.place) <= b.remaining""",
+                {"rows": (rows.schema, [[rows]])},
+            )
+            self.rows(
+                f"""UPDATE {bag} SET remaining = remaining - used
+                    FROM (SELECT entry, count(*) AS used FROM taken GROUP BY entry) WHERE {bag}.rowid = entry"""
+            )
+            places = self._connection.sql("SELECT place FROM taken").to_arrow_table()["place"]
+        return pa.compute.is_in(rows["place"], places.combine_chunks())
+
+
+def _comparable_stream(stream: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Batches:
+    with closing(iter(stream)) as batches:  # type: ignore[type-var]
+        for batch in batches:
+            yield comparable(batch, columns)
+
+
+@contextmanager
+def open_scratch(threads: int, cancel: Cancel) -> Iterator[Scratch]:
+    with tempfile.TemporaryDirectory(prefix="tableferry-") as folder:
+        settings = duck.settings(threads) | {
+            "memory_limit": f"{_MEGABYTES + _MEGABYTES_A_THREAD * threads}MB",
+            "temp_directory": folder,
+            "preserve_insertion_order": "false",
+        }
+        with duckdb.connect(config={**settings}) as connection, cancel.interrupting(connection.interrupt):
+            # A job's --where is run here too, and must reach no file.
+            connection.execute("SET enable_external_access = false")
+            yield Scratch(connection)

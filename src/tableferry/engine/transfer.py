@@ -1,0 +1,197 @@
+"""One table's trip: read, stage, check, publish."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tableferry.convert import convert
+from tableferry.engine.ends import Ends
+from tableferry.engine.route import Route
+from tableferry.engine.shape import Shaper
+from tableferry.errors import CheckFailed, Misfit
+from tableferry.job import Job
+from tableferry.progress import Cancel, Progress
+from tableferry.records import Load
+from tableferry.render import render
+from tableferry.results import TableReport
+from tableferry.schema import TEXT, Column
+from tableferry.targets.base import Changes, Stage
+from tableferry.totals import Tally, Totals, first_difference
+
+if TYPE_CHECKING:
+    from tableferry.engine.incremental import Increment
+    from tableferry.targets.base import Batches, Reader
+
+
+@dataclass(frozen=True)
+class Context:
+    job: Job
+    ends: Ends
+    progress: Progress
+    cancel: Cancel
+
+
+class Transfer:
+    def __init__(self, route: Route, context: Context, done_reading: Callable[[], None]) -> None:
+        """`done_reading` is called, perhaps more than once, when the table has no more use for the source."""
+        self._route = route
+        self._context = context
+        self._done_reading = done_reading
+        self._shaper = Shaper(route, context.ends.source, context.ends.target, context.cancel)
+        self._tally = Tally(route.landing.columns)
+        self._lock = threading.Lock()
+        self._rows_read = 0
+        self._open_streams = 0
+        self._greatest: list[pa.Array] = []
+        self._increment: Increment | None = None
+
+    def run(self) -> TableReport:
+        route, context, started = self._route, self._context, time.monotonic()
+        landing, target = route.landing, context.ends.target
+        context.progress.started(landing.name, route.table.estimated_rows if route.position is None else None)
+        with ExitStack() as stack:
+            if route.is_incremental:
+                # Imported here: a first load into files has no need of DuckDB.
+                from tableferry.engine.incremental import Increment
+                from tableferry.engine.scratch import open_scratch
+
+                scratch = stack.enter_context(open_scratch(context.job.workers, context.cancel))
+                self._increment = Increment(route, self._shaper, target, scratch)
+                context.ends.source.remarks(route.table)  # those were of the key scan
+            streams = self._shaper.streams(self._increment and self._increment.selection)
+            self._open_streams = len(streams)
+            stage = stack.enter_context(target.stage(landing))
+            held = stage.load([stack.enter_context(closing(self._counted(stream))) for stream in streams])
+            if self._open_streams:
+                raise CheckFailed(f"Table {route.chosen.label!r}: the target stopped before the last row. Run again.")
+            self._check(landing.columns, self._tally.totals, held)
+            if self._increment is not None:
+                self._increment.confirm()
+            changes = self._publish(stage)
+        notes = [*route.notes, *context.ends.source.remarks(route.table)]
+        return TableReport(
+            route.chosen.label,
+            landing.name,
+            "unchanged" if changes is None else "copied",
+            route.mode,
+            self._tally.totals.rows,
+            **vars(changes or Changes()),
+            gone=self._increment.gone if self._increment else None,
+            position=self._position(),
+            seconds=time.monotonic() - started,
+            columns=route.column_plans,
+            notes=notes + (self._increment.notes if self._increment else []),
+        )
+
+    def _counted(self, stream: Batches) -> Batches:
+        cursor = self._route.cursor
+        with closing(stream):
+            for batch in stream:
+                with self._lock:
+                    self._rows_read += batch.num_rows
+                    self._context.progress.advanced(self._route.landing.name, self._rows_read)
+                if self._increment is not None:
+                    batch = self._increment.changed(batch)
+                if batch.num_rows:
+                    self._tally.add(batch)
+                    if cursor is not None:
+                        self._note_greatest(batch.column(cursor.target.name))
+                    yield batch
+        with self._lock:
+            self._open_streams -= 1
+            is_last = not self._open_streams
+        if is_last and not self._context.job.verify:
+            self._done_reading()
+
+    def _note_greatest(self, values: pa.Array) -> None:
+        if pa.types.is_floating(values.type):
+            values = values.filter(pc.is_finite(values))
+        with self._lock:
+            self._greatest = [_greatest(pa.concat_arrays([_greatest(values), *self._greatest]))]
+
+    def _position(self) -> str | None:
+        cursor, before = self._route.cursor, self._route.position
+        if cursor is None or not self._greatest:
+            return before
+        try:
+            old = convert(pa.array([before], pa.string()), TEXT, cursor.target.type)
+        except Misfit:  # the column's type has changed under it
+            old = pa.nulls(1, cursor.target.type.arrow)
+        position: str | None = render(_greatest(pa.concat_arrays([old, *self._greatest])), cursor.target.type)[
+            0
+        ].as_py()
+        return position
+
+    def _check(self, columns: Sequence[Column], sent: Totals, held: Totals) -> None:
+        if (difference := first_difference(columns, sent, held)) is not None:
+            raise CheckFailed(
+                f"Table {self._route.chosen.label!r} failed its check: {difference}. The target is left as it was. "
+                "Run again, and if it fails again please report it."
+            )
+
+    def _publish(self, stage: Stage) -> Changes | None:
+        """None if there is nothing to publish."""
+        increment, landing = self._increment, self._route.landing
+        if increment is not None:
+            deletes = landing.deletes != "keep" and bool(increment.gone)
+            has_work = self._tally.totals.rows or deletes or landing.added or landing.widened
+            if not has_work and not self._context.job.verify:
+                return None
+            if landing.deletes != "keep":
+                self._load_gone(stage, increment)
+        self._context.cancel.check()
+        return stage.publish(self._record(), self._approve if self._context.job.verify else None)
+
+    def _load_gone(self, stage: Stage, increment: Increment) -> None:
+        columns = self._route.landing.key_columns
+        tally = Tally(columns)
+
+        def keys() -> Batches:
+            for batch in increment.gone_keys():
+                tally.add(batch)
+                yield batch
+
+        held = stage.load_gone([keys()])
+        self._check(columns, tally.totals, held)
+
+    def _approve(self, read: Reader) -> None:
+        from tableferry.engine.verify import require_equal
+
+        require_equal(self._route, self._context, read)
+        self._done_reading()
+
+    def _record(self) -> Load:
+        route, totals = self._route, self._tally.totals
+        last = route.landing.stored.last
+        return Load(
+            number=last.number + 1 if last else 1,
+            run_id=self._context.job.run_id,
+            mode=route.mode,
+            source=self._context.ends.source.identity,
+            source_table=route.chosen.label,
+            rows=totals.rows,
+            loaded_at=datetime.now(UTC),
+            origin=route.origin,
+            recipe=route.recipe,
+            cursor=route.chosen.cursor,
+            position=self._position(),
+            types={way.target.name: str(way.wanted) for way in route.ways if way.source},
+            totals={
+                column.name: {str(measure): str(value) for measure, value in measures.items() if value}
+                for column, measures in zip(route.landing.columns, totals.columns, strict=True)
+            },
+        )
+
+
+def _greatest(values: pa.Array) -> pa.Array:
+    """As an array of one, which is NULL if there is no value."""
+    return pa.repeat(pc.max(values), 1)

@@ -1,0 +1,97 @@
+"""How a run tells of its progress, and how it is stopped."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import TypeVar
+
+from tableferry.errors import Cancelled
+from tableferry.results import TableReport
+
+log = logging.getLogger("tableferry")
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_LINES = 10
+_GRACE_SECONDS = 20
+
+
+class Progress:
+    """Writes to the `tableferry` logger. Subclass it to show progress in another way; any thread may call it."""
+
+    def __init__(self) -> None:
+        self._last_line: dict[str, float] = {}
+
+    def started(self, table: str, estimated_rows: int | None) -> None:
+        """Also when a table starts again."""
+        self._last_line[table] = time.monotonic()
+
+    def advanced(self, table: str, rows: int) -> None:
+        """`rows` have been read so far."""
+        if time.monotonic() - self._last_line[table] >= _SECONDS_BETWEEN_LINES:
+            self._last_line[table] = time.monotonic()
+            log.info("%r: %s rows so far", table, f"{rows:,}")
+
+    def finished(self, table: str, report: TableReport) -> None:
+        for note in report.notes:
+            log.info("%r: %s", table, note)
+        log.info("%r: %s, %s rows in %.1f s", table, report.status, f"{report.rows:,}", report.seconds)
+
+
+class Cancel:
+    """Call it, from any thread or a signal handler, to stop the run that it was passed to."""
+
+    def __init__(self) -> None:
+        self._requested = threading.Event()
+        self._interrupts: list[Callable[[], None]] = []
+
+    def __call__(self) -> None:
+        self._requested.set()
+        for interrupt in list(self._interrupts):
+            # In a thread of its own: it may need a lock that the code under a signal handler holds.
+            threading.Thread(target=interrupt, daemon=True).start()
+
+    @property
+    def requested(self) -> bool:
+        return self._requested.is_set()
+
+    def check(self) -> None:
+        if self.requested:
+            raise Cancelled("The run was stopped. Tables that were not yet published are as they were.")
+
+    def sleep(self, seconds: float) -> None:
+        self._requested.wait(seconds)
+        self.check()
+
+    def on_interrupt(self, work: Callable[[], T]) -> T:
+        """Run `work` in another thread, so that this one hears Ctrl-C even while a driver is busy.
+
+        If it does, the work is cancelled and given a while to undo itself. What it leaves, the next run clears.
+        """
+        result: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(work())
+            except BaseException as error:
+                result.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        try:
+            wait([result])
+        except BaseException:
+            self()
+            wait([result], _GRACE_SECONDS)
+            raise
+        return result.result()
+
+    @contextmanager
+    def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        self._interrupts.append(interrupt)
+        try:
+            yield
+        finally:
+            self._interrupts.remove(interrupt)
