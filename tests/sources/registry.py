@@ -4,6 +4,11 @@ from pkgutil import resolve_name
 
 _FIXTURES = [
     "mysql:MySQL",
+    "duckdb:DuckDB",
+    "generic:Alchemy",
+    "generic:BareDbApi",
+    "oracle:Oracle",
+    "parquet:Parquet",
     "postgres:PostgreSQL",
     "sqlite:SQLite",
 ]

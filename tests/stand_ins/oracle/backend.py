@@ -1,6 +1,7 @@
 """Where we mend seerdb: sessions and errors here, syntax in dialect.py, missing functions in additions.sql."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import psycopg
@@ -11,6 +12,7 @@ from seerdb.server.backends.postgres import PostgresBackend
 from tests.stand_ins.oracle import dialect, flashback, script
 
 READ_ONLY = re.compile(r"\s*SET\s+TRANSACTION\s+READ\s+ONLY\s*", re.IGNORECASE)
+DICTIONARY = re.compile(r"all_(tab|con|views)", re.IGNORECASE)
 GATHER_STATISTICS = re.compile(r"\s*ANALYZE\s+TABLE\s+(\S+)\s+COMPUTE\s+STATISTICS\s*", re.IGNORECASE)
 
 
@@ -51,13 +53,19 @@ class Backend(PostgresBackend):
             self._conn.execute(f"ANALYZE {gather[1]}")
             self._conn.commit()
             return Result()
+        asks_for_names = DICTIONARY.search(sql)
+        if asks_for_names:
+            binds = [dialect.marked(bind) for bind in binds]
         try:
-            return super().execute(sql, binds)
+            result = super().execute(sql, binds)
         except BackendError as error:
             if "in a read-only transaction" in str(error):
                 message = "may not perform insert, delete, update operation inside a READ ONLY transaction"
                 raise BackendError(message, ora_code=1456) from error
             raise
+        columns = [replace(column, name=dialect.unmarked(column.name.decode()).encode()) for column in result.columns]
+        rows = [tuple(map(dialect.unmarked, row)) for row in result.rows] if asks_for_names else result.rows
+        return replace(result, columns=columns, rows=rows)
 
     def _begin_read_only(self, snapshot=None):
         """seerdb accepts the statement, but goes on showing other sessions' commits."""

@@ -6,6 +6,8 @@ from seerdb.server.backends.postgres import _ORACLE_RESERVED_WORDS
 
 LITERAL_OR_NAME = re.compile(r"""'(?:[^']|'')*'|"[^"]*\"""")
 PLAIN_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
+LOWER_NAME = re.compile(r"[a-z][a-z0-9_$#]*")
+MARK = "~"  # ends the stored form of a name that was quoted in lower case
 # Names in Oracle, and keywords in PostgreSQL.
 KEYWORDS = {"ARRAY", "BINARY", "BOTH", "CASE", "END", "FULL", "LEFT", "LIMIT", "OFFSET", "ONLY", "RIGHT", "WINDOW"}
 
@@ -21,11 +23,21 @@ REWRITES = [
 def translate(sql):
     for pattern, replacement in REWRITES:
         sql = re.sub(pattern, replacement, sql, flags=re.IGNORECASE)
-    return LITERAL_OR_NAME.sub(_unquote, sql)
+    return LITERAL_OR_NAME.sub(_respell, sql)
 
 
-def _unquote(match):
-    """To Oracle "ID" and id are one name. seerdb stores id in lower case, and would look for "ID" as it is."""
+def marked(value):
+    return value + MARK if isinstance(value, str) and LOWER_NAME.fullmatch(value) else value
+
+
+def unmarked(value):
+    return value.removesuffix(MARK) if isinstance(value, str) else value
+
+
+def _respell(match):
+    """To Oracle, id and "ID" are one name and "id" is another. seerdb stores id as PostgreSQL does: as "id"."""
+    if match[0][0] == "'":
+        return match[0]
     name = match[0][1:-1]
-    plain = match[0][0] == '"' and PLAIN_NAME.fullmatch(name)
-    return name if plain and name not in _ORACLE_RESERVED_WORDS and name not in KEYWORDS else match[0]
+    needs_no_quotes = PLAIN_NAME.fullmatch(name) and name not in _ORACLE_RESERVED_WORDS and name not in KEYWORDS
+    return name if needs_no_quotes else f'"{marked(name)}"'

@@ -1,0 +1,5 @@
+"""Parquet files, local or on S3: tableferry's own exports by their manifests, and other tools' files and folders."""
+
+from tableferry.sources.parquet.source import ParquetSource
+
+__all__ = ["ParquetSource"]

@@ -1,0 +1,89 @@
+"""The files under a source's path, as they were when they were listed."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tableferry.endpoint import Endpoint
+from tableferry.errors import SourceError
+from tableferry.s3 import S3, Location
+
+
+@dataclass(frozen=True)
+class File:
+    path: tuple[str, ...]  # below the listing's folder
+    shown: str
+    size: int
+    open: Callable[[], Any]  # fails if the file has changed since
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str  # of the folder, or of the one file
+    files: list[File]
+    is_one_table: bool  # the user named a file or a pattern
+
+
+def list_files(endpoint: Endpoint) -> Listing:
+    if endpoint.path is not None:
+        given, listed = str(endpoint.path), _local
+        is_pattern = "*" in given and not endpoint.path.exists()
+    else:
+        given, listed = str(Location.of(endpoint)), partial(_on_s3, S3(endpoint.aws, SourceError))
+        is_pattern = "*" in given
+    folder = given[: given.rindex("/", 0, given.index("*"))] if is_pattern else given.rstrip("/")
+    files = sorted(listed(folder or "/"), key=lambda file: file.path)
+    name = folder.rpartition("/")[2]
+    if is_pattern:
+        pattern = tuple(given[len(folder) + 1 :].split("/"))
+        return Listing(name, [file for file in files if _matches(file.path, pattern)], is_one_table=True)
+    if files and not files[0].path:
+        return Listing(re.sub(r"(\.(snappy|zstd|gz))?\.\w+$", "", name), files[:1], is_one_table=True)
+    return Listing(name, files, is_one_table=False)
+
+
+def _matches(path: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    if pattern[:1] == ("**",):
+        return any(_matches(path[skipped:], pattern[1:]) for skipped in range(len(path) + 1))
+    if not path or not pattern:
+        return path == pattern
+    return fnmatchcase(path[0], pattern[0]) and _matches(path[1:], pattern[1:])
+
+
+def _local(root: str) -> Iterator[File]:
+    def stop(error: OSError) -> None:  # by default a folder that cannot be read is passed over
+        raise error
+
+    walked = [(root, [], [""])] if Path(root).is_file() else os.walk(root, onerror=stop, followlinks=True)
+    for folder, folders, names in walked:
+        folders[:] = [name for name in folders if not name.startswith(".") or name == ".hoodie"]
+        for path in (Path(folder, name) for name in names if not name.startswith(".")):
+            found = path.stat()
+            yield File(path.relative_to(root).parts, str(path), found.st_size, partial(_open_local, path, found))
+
+
+def _open_local(path: Path, listed: os.stat_result) -> pa.OSFile:
+    file = pa.OSFile(str(path))
+    now = os.fstat(file.fileno())
+    if (now.st_ino, now.st_size, now.st_mtime_ns) != (listed.st_ino, listed.st_size, listed.st_mtime_ns):
+        file.close()
+        raise SourceError(f"{path} changed while it was being copied. Run the copy again.", transient=True)
+    return file
+
+
+def _on_s3(s3: S3, root: str) -> Iterator[File]:
+    location = Location.parse(root)
+    below = s3.entries(location.folder)
+    # With nothing below it, the path names one object.
+    entries = below or [entry for entry in [s3.stat(location)] if entry]
+    for entry in entries:
+        if not entry.location.key.endswith("/"):  # a folder's marker
+            path = tuple(entry.location.key.removeprefix(location.folder.key).split("/")) if below else ()
+            yield File(path, str(entry.location), entry.size, partial(s3.open, entry))

@@ -1,0 +1,153 @@
+"""One table's files: their common columns, and their rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tableferry.convert import convert, refuse_any
+from tableferry.errors import Misfit, SourceError
+from tableferry.schema import TEXT, Column, Kind, Type, arrow_schema
+from tableferry.sources.base import BATCH_BYTES
+from tableferry.sources.batches import evened
+from tableferry.sources.parquet import layout
+from tableferry.sources.parquet.columns import logical_type, storage, to_logical
+from tableferry.sources.parquet.files import File
+
+if TYPE_CHECKING:
+    from tableferry.sources.base import Batches
+
+_FIRST_ROWS, _MOST_ROWS = 16, 65_536
+_FOOTERS_AT_ONCE = 16
+_NANOSECOND_REACH = (2**63 - 1) // 1000 - 1
+
+
+@dataclass(frozen=True)
+class Part:
+    file: File
+    schema: pa.Schema
+    row_groups: tuple[int, ...]  # the rows of each
+    int96: frozenset[str]  # the columns that hold Impala's and Spark's old timestamps
+    partition: Mapping[str, str | None] = field(default_factory=dict)
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise SourceError(f"There is no {what}. Check the path, and that nothing is replacing it.") from None
+    except (OSError, pa.ArrowException) as error:
+        raise SourceError(f"Cannot read {what}: {error}") from None
+
+
+def inspect_parts(files: Sequence[File]) -> list[Part]:
+    with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as threads:
+        return list(threads.map(_inspect, files))
+
+
+def common_columns(name: str, parts: Sequence[Part]) -> tuple[Column, ...]:
+    """Every column that any file has, by name, then the partitions'."""
+    schemas = [pa.schema([f.with_type(storage(f.type)) for f in part.schema]) for part in parts]
+    try:
+        unified = pa.unify_schemas(schemas, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise SourceError(f"The files of {name} do not make one table: {error}. Copy them separately.") from None
+    columns = [
+        Column(f.name, logical_type(f.type), str(f.type), f.nullable or any(f.name not in s.names for s in schemas))
+        for f in unified
+    ]
+    for key in dict.fromkeys(key for part in parts for key in part.partition if key not in unified.names):
+        values = {value for part in parts if (value := part.partition.get(key)) is not None}
+        columns.append(Column(key, layout.partition_type(values), "partition"))
+    return tuple(columns)
+
+
+def read_part(part: Part, groups: Sequence[int], columns: Sequence[Column]) -> Batches:
+    names = [column.name for column in columns if column.name in part.schema.names]
+    old = [name for name in names if name in part.int96]
+    with reading(part.file.shown), closing(part.file.open()) as file:
+        parquet, in_nanoseconds = _open(file, "us"), _open(file, "ns") if old else None
+        for group in groups:
+            batches = _read_group(parquet, group, names)
+            if in_nanoseconds:
+                batches = _with_nanoseconds(batches, _read_group(in_nanoseconds, group, names), old)
+            for batch in (piece for batch in batches for piece in evened([batch])):
+                arrays = [_array(part, batch, column) for column in columns]
+                yield pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(columns))
+
+
+def _open(file: object, int96_unit: str) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        file,
+        buffer_size=1 << 20,  # or each column of a row group is read whole
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=int96_unit,
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
+    )
+
+
+def _inspect(file: File) -> Part:
+    with reading(file.shown), closing(file.open()) as opened:
+        parquet = _open(opened, "us")
+        footer = parquet.metadata
+        rows = tuple(footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+        int96 = frozenset(column.path for column in parquet.schema if column.physical_type == "INT96")
+        return Part(file, parquet.schema_arrow, rows, int96, layout.partition_values(file))
+
+
+def _read_group(parquet: pq.ParquetFile, group: int, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    facts = parquet.metadata.row_group(group)
+    most = min(_MOST_ROWS, BATCH_BYTES * facts.num_rows // max(facts.total_byte_size, 1))
+    # By number, because a name with a dot would be taken for a struct's field. Counting rows takes one column.
+    tops = [path[0] for path in parquet.reader.column_paths]
+    leaves = [index for index, top in enumerate(tops) if top in names] or [0]
+    for batch in parquet.reader.iter_batches(_FIRST_ROWS, [group], column_indices=leaves, use_threads=False):
+        # The footer counts a value that repeats only once, so go by what the last rows took as well.
+        fitting = BATCH_BYTES * batch.num_rows // max(batch.nbytes, 1)
+        parquet.reader.set_batch_size(max(1, min(most, fitting)))
+        yield batch
+
+
+def _with_nanoseconds(
+    coarse: Iterator[pa.RecordBatch], fine: Iterator[pa.RecordBatch], names: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """Arrow reads INT96 without its last three digits, or else wrapped around outside 1677 to 2262. Compare both."""
+    for batch, exact in zip(coarse, fine, strict=True):
+        for name in names:
+            microseconds = batch[name].view(pa.int64())
+            if pc.not_equal(pc.multiply(microseconds, 1000), exact[name].view(pa.int64())).true_count:
+                try:
+                    wrapped = pc.greater(pc.abs(microseconds), _NANOSECOND_REACH)
+                    refuse_any(batch[name], wrapped, "is out of the reach of the nanoseconds beside it", None)
+                except Misfit as misfit:
+                    misfit.column = name
+                    raise
+                batch = batch.set_column(batch.schema.get_field_index(name), name, exact[name])
+        yield batch
+
+
+def _array(part: Part, batch: pa.RecordBatch, column: Column) -> pa.Array:
+    try:
+        if column.name in part.schema.names:
+            return to_logical(batch[column.name], column.type)
+        value = convert(pa.array([part.partition.get(column.name)], pa.string()), TEXT, column.type)
+        return pa.repeat(value[0], batch.num_rows)
+    except Misfit as misfit:
+        misfit.column = column.name
+        raise
+
+
+def finer_type(column: Column, parts: Sequence[Part]) -> Type | None:
+    """What the column must become if its values turn out to use nanoseconds. None if they cannot."""
+    if column.type.kind is Kind.TIMESTAMP and any(column.name in part.int96 for part in parts):
+        return Type(Kind.TIMESTAMP, nanoseconds=True)
+    return TEXT if column.type.kind in (Kind.TIME, Kind.DURATION) and "[ns]" in column.declared else None

@@ -1,0 +1,144 @@
+"""The Parquet source: the files that were there when it was opened, or a failure."""
+
+from __future__ import annotations
+
+import sys
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
+
+from tableferry.endpoint import Endpoint
+from tableferry.errors import Cancelled, Misfit, SourceError
+from tableferry.schema import TEXT, Column, Kind, Table
+from tableferry.sources.base import Entry, Selection, Source, SourceOptions
+from tableferry.sources.batches import evened
+from tableferry.sources.parquet import exports, layout, reader
+from tableferry.sources.parquet.files import list_files
+from tableferry.sources.parquet.reader import Part, reading
+from tableferry.sources.values import retyped, sized_from_text
+
+if TYPE_CHECKING:
+    from tableferry.sources.base import Batches
+
+# The kinds of which a file can hold values that only text keeps: the year 10000, a NaN inside a list.
+_CAN_OUTGROW = (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.JSON)
+
+
+class ParquetSource(Source):
+    def __init__(self, endpoint: Endpoint, options: SourceOptions) -> None:
+        self.identity = str(endpoint).rstrip("/")
+        self._endpoint = endpoint
+        self._workers = options.workers
+        self._cancels = 0
+        self._parts: dict[str, list[Part]] = {}
+        self._described: dict[str, Table] = {}
+        self._queries: dict[str, Source] = {}
+        with reading(str(endpoint)):
+            self._folders = layout.find_tables(list_files(endpoint))
+        if not self._folders:
+            raise SourceError(f"There are no Parquet files at {endpoint}. Name a file, a folder or a pattern with *.")
+
+    def catalog(self, schema: str | None = None) -> list[Entry]:
+        return [] if schema is not None else [Entry(name) for name in sorted(self._folders)]
+
+    def describe(self, entries: Sequence[Entry]) -> list[Table]:
+        for name in {entry.name for entry in entries} - self._described.keys():
+            folder = self._folders[name]
+            if folder.manifest:
+                self._described[name], self._parts[name] = exports.describe(name, folder, folder.manifest)
+            else:
+                parts = self._parts[name] = reader.inspect_parts(folder.parts())
+                rows = sum(sum(part.row_groups) for part in parts)
+                self._described[name] = Table(name, reader.common_columns(name, parts), estimated_rows=rows)
+        return [self._described[entry.name] for entry in entries]
+
+    def describe_query(self, query: str, name: str) -> Table:
+        from tableferry.sources.parquet.sql import QuerySource
+
+        if query not in self._queries:
+            mentioned = [entry for entry in self.catalog() if _mentions(query, entry.name)]
+            tables = {table.name: self.settle(Selection(table)) for table in self.describe(mentioned)}
+            self._queries[query] = QuerySource(self._endpoint, tables, lambda table: self.read(Selection(table)))
+        return self._queries[query].describe_query(query, name)
+
+    def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:
+        table = selection.table
+        if table.query is not None:
+            return self._queries[table.query].settle(selection, as_text, thorough)
+        outgrowing = [c for c in table.columns if c.type.kind in _CAN_OUTGROW or c.type.sized_from_data]
+        table = retyped(table, {column.name: TEXT for column in outgrowing if column.name in as_text})
+        for column in table.columns:
+            if (finer := reader.finer_type(column, self._parts[table.name])) and not self._fits(table, column):
+                notes = [f"Column {column.name!r} is copied as exact text: it has nanoseconds."] * (finer == TEXT)
+                table = retyped(table, {column.name: finer}, notes)
+        unsized = tuple(replace(column, type=TEXT) for column in table.columns if column.type.sized_from_data)
+        if not unsized:
+            return table
+        texts = self.read(Selection(replace(table, columns=unsized)))
+        return sized_from_text(table, texts, [column.name for column in unsized])
+
+    def parallelism(self) -> int:
+        return self._workers
+
+    def split(self, selection: Selection, count: int) -> list[str]:
+        """A chunk is a stretch of the table's row groups, counted through its files."""
+        if selection.table.query is not None:
+            return []
+        ends = list(accumulate(rows for part in self._parts[selection.table.name] for rows in part.row_groups))
+        cuts = {bisect_left(ends, ends[-1] * share / count) + 1 for share in range(1, count)} if ends else set()
+        bounds = sorted({0, *cuts, len(ends)})
+        return [f"{first}:{end}" for first, end in pairwise(bounds)] if len(bounds) > 2 else []
+
+    def read(self, selection: Selection) -> Batches:
+        table = selection.table
+        if table.query is not None:
+            return self._queries[table.query].read(selection)
+        if selection.where is None:
+            return evened(self._batches(selection, table.columns))
+        return evened(self._matching(selection, selection.where))
+
+    def cancel(self) -> None:
+        self._cancels += 1
+        for source in self._queries.values():
+            source.cancel()
+
+    def close(self) -> None:
+        for source in self._queries.values():
+            source.close()
+
+    def _batches(self, selection: Selection, columns: Sequence[Column]) -> Batches:
+        name, cancels = selection.table.name, self._cancels
+        first, end = map(int, selection.chunk.split(":")) if selection.chunk else (0, sys.maxsize)
+        passed = 0
+        for part in self._parts[name]:
+            groups = range(max(first - passed, 0), min(end - passed, len(part.row_groups)))
+            passed += len(part.row_groups)
+            for batch in reader.read_part(part, groups, columns) if groups else ():
+                if self._cancels != cancels:
+                    raise Cancelled(f"The read of {name} was cancelled.")
+                yield batch
+
+    def _matching(self, selection: Selection, where: str) -> Batches:
+        from tableferry.sources.parquet.sql import filtered
+
+        chosen = selection.table.columns
+        names = [column.name for column in chosen]
+        whole = self._described[selection.table.name]
+        others = tuple(c for c in whole.columns if c.name not in names and _mentions(where, c.name))
+        others = self.settle(Selection(replace(whole, columns=others))).columns
+        for batch in self._batches(selection, (*chosen, *others)):
+            yield filtered(batch, where).select(range(len(chosen)))
+
+    def _fits(self, table: Table, column: Column) -> bool:
+        try:
+            for _ in self._batches(Selection(table), [column]):
+                pass
+        except Misfit:
+            return False
+        return True
+
+
+def _mentions(sql: str, name: str) -> bool:
+    return name.replace('"', '""').casefold() in sql.casefold()

@@ -1,0 +1,69 @@
+"""--where and --query on Parquet, which DuckDB runs over our batches. Importing this loads DuckDB."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+import pyarrow as pa
+
+from tableferry.endpoint import Endpoint
+from tableferry.schema import Kind, Table, arrow_schema
+from tableferry.sources.base import SourceOptions
+from tableferry.sources.duckdb.source import DuckDBSource, bounded_settings, failing_as
+
+if TYPE_CHECKING:
+    from tableferry.sources.base import Batches
+
+_thread = threading.local()
+
+
+def evaluate(batch: pa.RecordBatch, expression: str, action: str = "write a column as text") -> pa.Array:
+    """The expression's value for each row."""
+    with failing_as(action):
+        if not hasattr(_thread, "connection"):
+            settings: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
+            _thread.connection = duckdb.connect(config=settings).execute("SET TimeZone = 'UTC'")
+        result = _thread.connection.from_arrow(batch).project(expression).to_arrow_table()
+        return result.column(0).combine_chunks()
+
+
+def filtered(batch: pa.RecordBatch, where: str) -> pa.RecordBatch:
+    """Only the answer comes back from DuckDB, so the values stay as they are."""
+    return batch.filter(evaluate(batch, f"CAST(({where}\n) AS BOOLEAN)", "apply --where"))
+
+
+class _Scans:
+    """A table that can be read more than once, as a join with itself does."""
+
+    def __init__(self, table: Table, read: Callable[[Table], Batches]) -> None:
+        self._table, self._read = table, read
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader = pa.RecordBatchReader.from_batches(arrow_schema(self._table.columns), self._read(self._table))
+        return reader.__arrow_c_stream__(requested_schema)
+
+
+class QuerySource(DuckDBSource):
+    """An empty DuckDB in which `tables` are views of the files."""
+
+    def __init__(self, endpoint: Endpoint, tables: Mapping[str, Table], read: Callable[[Table], Batches]) -> None:
+        self._tables, self._read_files = tables, read
+        super().__init__(endpoint, SourceOptions())
+
+    def _connect(self, endpoint: Endpoint, resources: ExitStack) -> duckdb.DuckDBPyConnection:
+        # One thread, so that the scans of a table keep to one batch at a time.
+        connection = resources.enter_context(duckdb.connect(config={**bounded_settings(resources), "threads": 1}))
+        connection.execute("SET TimeZone = 'UTC'")
+        for number, (name, table) in enumerate(self._tables.items()):
+            connection.register(f"tableferry_files_{number}", _Scans(table, self._read_files))
+            typed = [
+                f"CAST({self.quote(c.name)} AS {c.type.kind}) AS " * (c.type.kind in (Kind.JSON, Kind.UUID))
+                + self.quote(c.name)
+                for c in table.columns
+            ]
+            connection.execute(f"CREATE TEMP VIEW {self.quote(name)} AS SELECT {', '.join(typed)} FROM tableferry_files_{number}")
+        return connection
