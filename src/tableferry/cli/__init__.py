@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 import tableferry
-from tableferry.cli import output
+from tableferry.cli import output, startup
 from tableferry.cli.options import copy_only_options, job_options, output_options, to_keywords
 from tableferry.errors import TableferryError, UsageError
 
@@ -135,8 +135,7 @@ def run_command(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    # pyarrow imports these if they are installed, which takes longer than a small copy. Nothing here needs pandas.
-    sys.modules["pandas"] = None  # type: ignore[assignment]
+    startup.trim()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run_command(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
