@@ -54,9 +54,10 @@ def _load(stored: Any, *, signed: bool, big_endian: bool = False) -> Callable[[i
     return cast(Callable[[int], int], _instruction(types.int64, [types.int64], emit))
 
 
-def _store(stored: Any) -> Callable[[int, int], None]:
+def _store(stored: Any, *, big_endian: bool = False) -> Callable[[int, int], None]:
     def emit(builder: Any, address: Any, value: Any) -> None:
-        builder.store(builder.trunc(value, stored), _pointer(builder, address, stored), align=1)
+        value = builder.trunc(value, stored)
+        builder.store(builder.bswap(value) if big_endian else value, _pointer(builder, address, stored), align=1)
 
     return cast(Callable[[int, int], None], _instruction(types.void, [types.int64] * 2, emit))
 
@@ -100,6 +101,9 @@ store_i8 = _store(_I8)
 store_i16 = _store(_I16)
 store_i32 = _store(_I32)
 store_i64 = _store(_I64)
+store_i16_be = _store(_I16, big_endian=True)
+store_i32_be = _store(_I32, big_endian=True)
+store_i64_be = _store(_I64, big_endian=True)
 store_f32 = _store_float(_F32)
 store_f64 = _store_float(_F64)
 

@@ -1,0 +1,84 @@
+"""Sending batches down a binary COPY, through either driver."""
+
+from __future__ import annotations
+
+import binascii
+import select
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tableferry import postgres
+from tableferry.decode.copyin_rows import HEADER, LOOP, TRAILER, encode_plain, encode_tuned
+from tableferry.schema import Column, Kind
+
+Piece = bytes | memoryview
+
+
+class Encoder:
+    """Keeps count over all its tables, so that many small ones come to be worth the compiled loop too."""
+
+    def __init__(self) -> None:
+        self._values = 0
+
+    def pieces(self, batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[Piece]:
+        yield HEADER
+        uuids = [index for index, column in enumerate(columns) if column.type.kind is Kind.UUID]
+        for batch in batches:
+            for index in uuids:
+                batch = batch.set_column(index, columns[index].name, _uuid_bytes(batch[index]))
+            self._values += batch.num_rows * batch.num_columns
+            if LOOP.pays_off(self._values):
+                yield from encode_tuned(batch)
+            elif batch.num_rows:
+                yield encode_plain(batch)
+        yield TRAILER
+
+
+def send(connection: Any, statement: str, pieces: Iterator[Piece]) -> None:
+    """The server works through one piece while the next is encoded."""
+    with postgres.cursor(connection) as cursor:
+        if postgres.is_psycopg3(connection):
+            with cursor.copy(statement) as copy:
+                for piece in pieces:
+                    copy.write(piece)
+                    _flush(connection.pgconn)
+            return
+        file = _File(pieces)
+        try:
+            cursor.copy_expert(statement, file)
+        except Exception as error:
+            raise file.failure or error from None
+
+
+def _flush(pgconn: Any) -> None:
+    """libpq would otherwise keep all that a slow server has not yet taken."""
+    while pgconn.flush():
+        poller = select.poll()
+        poller.register(pgconn.socket, select.POLLIN | select.POLLOUT)
+        poller.poll()
+        pgconn.consume_input()
+
+
+class _File:
+    """psycopg2 pulls its data, and turns a failure to get it into an error of its own."""
+
+    def __init__(self, pieces: Iterator[Piece]) -> None:
+        self._pieces = pieces
+        self.failure: BaseException | None = None
+
+    def read(self, size: int) -> bytes:
+        try:
+            return bytes(next(self._pieces, b""))
+        except BaseException as error:
+            self.failure = error
+            raise RuntimeError("the rows could not be read") from None  # this text goes to the server's log
+
+
+def _uuid_bytes(texts: pa.Array) -> pa.Array:
+    digits = pc.replace_substring(texts.fill_null("0" * 32), "-", "").cast(pa.binary(32))
+    packed = pa.py_buffer(binascii.unhexlify(digits.buffers()[1][: 32 * len(texts)]))
+    values = pa.Array.from_buffers(pa.binary(16), len(texts), [None, packed]).cast(pa.binary())
+    return pc.if_else(texts.is_valid(), values, None)

@@ -1,0 +1,148 @@
+"""How PostgreSQL spells things, and what it can hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+from typing import TYPE_CHECKING
+
+from tableferry.records import digest
+from tableferry.schema import TEXTS, Column, Kind, Type
+from tableferry.targets import limits
+from tableferry.targets.base import Landing, StoredColumn
+from tableferry.targets.postgres import catalog
+from tableferry.targets.sql import Dialect
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Check
+
+_MICROSECONDS = {"day": 86_400_000_000, "hour": 3_600_000_000, "minute": 60_000_000, "microseconds": 1}
+_NOT_IN_JSONB = re.compile("[\0\ud800-\udfff]")
+# The limits of a numeric, which is how jsonb keeps a number.
+_MOST_WHOLE_DIGITS, _MOST_FRACTION_DIGITS = 131_072, 16_383
+
+
+class PostgresDialect(Dialect):
+    title = "PostgreSQL"
+    types = catalog.TYPES
+    longest_name = 63
+    most_columns = 1600
+    enforces_keys = True
+
+    def __init__(self, schema: str, *, stores_utf8: bool = True) -> None:
+        super().__init__(schema)
+        self._stores_utf8 = stores_utf8
+
+    @staticmethod
+    def fold_case(name: str) -> str:
+        return name.lower()
+
+    def temporary_table(self, name: str) -> str:
+        return f"pg_temp.{self.quote(name)}"
+
+    def storage(self, source: Type) -> Type:
+        return Type(source.kind) if source.nanoseconds else super().storage(source)
+
+    def checks(self, column: StoredColumn) -> list[Check]:
+        if catalog.traits(column).base == "jsonb":
+            return [limits.exact_json(_fits_numeric, lambda string: not _NOT_IN_JSONB.search(string))]
+        return [limits.without_nul] if column.type.kind is Kind.TEXT else []
+
+    def staged_type(self, column: StoredColumn) -> str:
+        return "uuid" if column.type.kind is Kind.UUID else super().staged_type(column)
+
+    def unstaged(self, column: StoredColumn, staged: str) -> str:
+        return super().unstaged(column, f"trim_scale({staged})" if _has_our_zeros(column) else staged)
+
+    def survives(self, column: StoredColumn, staged: str) -> str:
+        stored = self.unstaged(column, staged)
+        if column.type.kind is Kind.JSON:
+            return f"{stored} IS NOT NULL"  # `checks` has seen to the rest
+        if column.type.kind is not Kind.TEXT:
+            return super().survives(column, staged)
+        if catalog.is_long_numeric(column):
+            # Zeros may be added after the point, but those in front of a code such as 007 would be lost.
+            return f"{stored} = CAST({staged} AS numeric) AND {staged} !~ '^[+-]?0[0-9]'"
+        return f"{_as_text(stored, column)} = {staged}"
+
+    def loads_directly(self, columns: Sequence[StoredColumn]) -> bool:
+        return all(
+            catalog.traits(column).takes_copy and column.type.kind is not Kind.JSON and not _has_our_zeros(column)
+            for column in columns
+        )
+
+    def readable(self, column: Column) -> str:
+        name = self.quote(column.name)
+        return _as_text(name, column) if column.type.kind in TEXTS else name
+
+    # Arithmetic on numerics, which is what EXTRACT gives, would make the check take as long as the load.
+
+    def ticks(self, value: str, logical: Type) -> str:
+        days = f"(CAST({value} AS date) - DATE '1970-01-01')"
+        since_midnight = f"CAST(date_part('epoch', CAST({value} AS time)) * 1000000 AS bigint)"
+        match logical.kind:
+            case Kind.DATE:
+                return days
+            case Kind.TIME:
+                return since_midnight
+            case Kind.DURATION:
+                parts = _MICROSECONDS.items()
+                return " + ".join(f"CAST(date_part('{part}', {value}) AS bigint) * {size}" for part, size in parts)
+        return f"{days} * {_MICROSECONDS['day']} + {since_midnight}"
+
+    def byte_length(self, value: str, logical: Type) -> str:
+        if logical.kind is Kind.UUID:
+            return f"octet_length(CAST({value} AS text))"
+        as_sent = self._stores_utf8 or logical.kind is Kind.BINARY
+        return f"octet_length({value})" if as_sent else f"octet_length(convert_to({value}, 'UTF8'))"
+
+    def integer_sum(self, value: str) -> str:
+        return f"SUM({value})"
+
+    def decimal_sums(self, value: str, logical: Type) -> list[tuple[str, int]]:
+        return [(f"SUM({value})", logical.scale)]
+
+    def same_key(self, left: str, right: str, column: StoredColumn) -> str:
+        if column.guarded and column.type.kind is Kind.TEXT and not catalog.is_long_numeric(column):
+            left, right = _as_text(left, column), _as_text(right, column)
+        elif catalog.is_long_numeric(column):
+            column = self.new_column(column.name, Type(Kind.INT64))
+        # Plain equality can use the table's index.
+        return super().same_key(left, right, column) if column.nullable else f"{left} = {right}"
+
+    def describe_load(self, table: str, columns: Sequence[StoredColumn]) -> list[str]:
+        return [f"COPY {table} ({', '.join(self.quote(column.name) for column in columns)}) FROM STDIN (FORMAT binary)"]
+
+    def widen_column(self, table: str, column: StoredColumn) -> str:
+        return f"{super().widen_column(table, column)} USING CAST({self.quote(column.name)} AS {column.declared})"
+
+    def lock(self, landing: Landing) -> list[str]:
+        # The name can be locked before its table exists, and by a user who may only insert.
+        statements = [f"SELECT pg_advisory_xact_lock({int(digest(self.schema, landing.name), 16) >> 1})"]
+        if landing.creates or landing.mode == "append":
+            return statements
+        return [*statements, f"LOCK TABLE {self.table(landing.name)} IN SHARE ROW EXCLUSIVE MODE"]
+
+    def insert(self, table: str, names: str, select: str) -> str:
+        # As in COPY, the source's value goes into an identity column.
+        return f"INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE {select}"
+
+
+def _as_text(value: str, column: Column) -> str:
+    return f"abbrev({value})" if column.declared == "inet" else f"CAST({value} AS text)"  # a cast would add /32
+
+
+def _has_our_zeros(column: StoredColumn) -> bool:
+    """A numeric with no size would keep the trailing zeros that a decimal sized from the data has gained."""
+    return column.declared == "numeric" and column.type.sized_from_data
+
+
+def _fits_numeric(spelling: str) -> bool:
+    if len(spelling) < _MOST_FRACTION_DIGITS and "e" not in spelling and "E" not in spelling:
+        return True
+    try:
+        number = Decimal(spelling)
+    except InvalidOperation:
+        return False
+    return number.adjusted() < _MOST_WHOLE_DIGITS and -int(number.as_tuple().exponent) <= _MOST_FRACTION_DIGITS
