@@ -24,7 +24,6 @@ FEATURES = {
     "files": "a manifest and parts",
     "views": "views",
     "grants": "privileges on a table",
-    "case-sensitive names": "two columns whose names differ only in case",
     "connections": "writing through a caller's connection",
     "openers": "writing through a function that opens connections",
     "two runs": "two runs in one process at once",
@@ -41,6 +40,8 @@ class Destination:
     # Seeded random schemas to try, and the bytes in the large value. A slow stand-in may lower them.
     random_schemas = 3
     large_value_bytes = 20_000_000
+    # Marks all its tests `slow`.
+    is_slow = False
 
     # What a user passes as the target, and the options that go with it, such as `schema` or `format`.
     url: str
@@ -112,6 +113,10 @@ class Database(Destination):
     def connect(self):
         """A connection as a user would open it."""
         raise NotImplementedError
+
+    def connection_options(self):
+        """The options for a copy whose target is such a connection."""
+        return self.options | {"schema": self.schema}
 
     def readable(self, column, logical):
         """What to select for a quoted column."""
