@@ -68,8 +68,8 @@ def aws(redshift_url):
         (None, {"cluster_identifier": "c"}, {"Action": "GetClusterCredentialsWithIAM"}),
         (
             None,
-            {"is_serverless": "true", "serverless_work_group": "w"},
-            {"Action": "RedshiftServerless.GetCredentials", "workgroupName": "w"},
+            {"is_serverless": "true", "serverless_work_group": "etl"},
+            {"Action": "RedshiftServerless.GetCredentials", "workgroupName": "etl"},
         ),
     ],
 )

@@ -1,11 +1,13 @@
 """One connection of redshift_connector's, with its settings and its errors."""
 
 import decimal
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Any
 
+from tableferry import secrets
 from tableferry.endpoint import Endpoint
 from tableferry.errors import TableferryError, TargetError, UsageError, import_driver
 from tableferry.targets.redshift.sign_in import sign_in
@@ -34,6 +36,9 @@ _CONNECT_FAILURES = (
     ),
     (r"", "Check the URL's parameters and, with iam=true, your AWS credentials and their permissions.", False),
 )
+
+# At debug level the driver logs the server's errors, which can quote a COPY with its AWS keys.
+logging.getLogger("redshift_connector.core").addFilter(secrets.Redactor())
 
 
 class Connection:

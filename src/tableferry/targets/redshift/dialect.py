@@ -32,9 +32,9 @@ class RedshiftDialect(Dialect):
     transactional_retype = False
     merges_by_reinserting = True
 
-    def __init__(self, schema: str, staging: Staging) -> None:
+    def __init__(self, schema: str, staging: Staging | None = None) -> None:
         super().__init__(schema)
-        self._staging = staging
+        self._staging = staging  # only to describe a load
 
     @staticmethod
     def fold_case(name: str) -> str:
@@ -106,6 +106,7 @@ class RedshiftDialect(Dialect):
         return statement
 
     def describe_load(self, table: str, columns: Sequence[StoredColumn]) -> list[str]:
+        assert self._staging is not None
         return [self._staging.describe_copy(table)]
 
     def rebuild_column(self, table: str, column: StoredColumn) -> str:

@@ -6,7 +6,6 @@ import math
 import re
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ from tableferry.convert import refuse_any
 from tableferry.schema import MAX_PRECISION, TEXT, Column, Kind, Type
 from tableferry.targets import limits
 from tableferry.targets.base import StoredColumn
+from tableferry.totals import ticks
 
 if TYPE_CHECKING:
     from tableferry.targets.base import Check
@@ -43,8 +43,10 @@ NAMES = {
     Kind.TIMESTAMP: "TIMESTAMP",
     Kind.TIMESTAMPTZ: "TIMESTAMPTZ",
 }
-# As SVV_COLUMNS spells the types that have no size.
+# As SVV_COLUMNS spells them.
 _CATALOG_KINDS = {name.lower(): kind for kind, name in NAMES.items()} | {
+    "character varying": Kind.TEXT,
+    "binary varying": Kind.BINARY,
     "time without time zone": Kind.TIME,
     "timestamp without time zone": Kind.TIMESTAMP,
     "timestamp with time zone": Kind.TIMESTAMPTZ,
@@ -52,6 +54,7 @@ _CATALOG_KINDS = {name.lower(): kind for kind, name in NAMES.items()} | {
 _SPARE_DIGITS = 3
 _SHORTEST_VARCHAR = 256
 _BYTES_IN_A_CHARACTER = 4
+_FIRST_DAY, _LAST_DAY = -2_440_550, 106_762_939  # 4713 BC and the end of 294276, counted from 1970
 
 
 def new_column(name: str, source: Type) -> StoredColumn:
@@ -84,12 +87,13 @@ def stored_column(
     """From a row of SVV_COLUMNS."""
     column = StoredColumn(name, TEXT, data_type.upper(), nullable != "NO", has_default=default is not None)
     match data_type:
-        case "character varying":
-            return replace(column, declared=f"VARCHAR({size or VARCHAR_BYTES})")
+        # No text has more characters than bytes, so a size is also a length.
+        case "character varying" if size and size < VARCHAR_BYTES:
+            return replace(column, type=schema.text(size), declared=f"VARCHAR({size})")
         case "character":
-            return replace(column, declared=f"CHAR({size})")
-        case "binary varying" | "varbyte":
-            return replace(column, type=schema.BINARY, declared=f"VARBYTE({size or VARBYTE_BYTES})")
+            return replace(column, type=schema.text(size), declared=f"CHAR({size})")
+        case "binary varying" if size and size < VARBYTE_BYTES:
+            return replace(column, type=Type(Kind.BINARY, length=size), declared=f"VARBYTE({size})")
         case "numeric":
             return replace(column, type=schema.decimal(precision, scale), declared=f"DECIMAL({precision},{scale})")
     if kind := _CATALOG_KINDS.get(data_type):
@@ -123,19 +127,15 @@ def checks(column: StoredColumn) -> list[Check]:
         case Kind.DECIMAL if column.declared.startswith("DECIMAL(19,"):
             return [_fits_64_bits]
         case Kind.DATE | Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
-            return [partial(_within, *_TICKS[column.type.kind is Kind.DATE])]
+            return [_within_calendar]
     return []
 
 
-# From 4713 BC to the end of 294276, in microseconds and in days since 1970. Arrow's microseconds end sooner.
-_TICKS = {False: (-2_440_550 * 86_400_000_000, 2**63 - 1), True: (-2_440_550, 106_762_939)}
-
-
-def _within(first: int, last: int, array: pa.Array) -> None:
-    values = array.view(pa.int32() if array.type == pa.date32() else pa.int64())
-    low, high = (bound.as_py() for bound in pc.min_max(values).values())
-    if low is not None and not first <= low <= high <= last:
-        refuse_any(array, pc.or_(pc.less(values, first), pc.greater(values, last)), "is outside Redshift's calendar")
+def _within_calendar(array: pa.Array) -> None:
+    # Arrow's microseconds end before Redshift's calendar does.
+    first, last = (_FIRST_DAY, _LAST_DAY) if array.type == pa.date32() else (_FIRST_DAY * 86_400_000_000, 2**63 - 1)
+    values = ticks(array)
+    refuse_any(array, pc.or_(pc.less(values, first), pc.greater(values, last)), "is outside Redshift's calendar")
 
 
 def _fits_char(array: pa.Array) -> None:
