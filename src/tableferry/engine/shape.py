@@ -84,6 +84,8 @@ class Shaper:
                     "NOT NULL column. Allow NULL there, or leave the rows out with --where."
                 )
         except Misfit as misfit:
+            if way.wanted.nanoseconds:  # asking for that type again would not give the target more digits
+                misfit.remedy = "text"
             raise _refused(label, way, misfit, way.remedy) from None
         return array
 

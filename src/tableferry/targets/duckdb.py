@@ -108,7 +108,12 @@ class DuckDBSession(Session):
         self._dialect = dialect
 
     def run(self, statement: str, parameters: Sequence[object] = ()) -> int:
-        result = self.rows(statement, parameters)
+        try:
+            result = self.rows(statement, parameters)
+        except TargetError as error:
+            # Another run's record was committed after our transaction began. A new one will see it.
+            error.transient |= ", load_number: " in str(error)
+            raise
         return int(result[0][0]) if result else 0
 
     def rows(self, statement: str, parameters: Sequence[object] = ()) -> list[Sequence[Any]]:

@@ -143,7 +143,7 @@ def test_of_two_runs_at_once_each_lands_whole_or_is_refused(shop, monkeypatch):
         runs = [threads.submit(shop.copy, mode="append") for _ in range(2)]
         failures = [run.exception() for run in runs if run.exception()]
 
-    assert [type(failure) for failure in failures] in ([], [Conflict])
+    assert [type(failure) for failure in failures] in ([], [Conflict]), failures
     assert shop.items() == ["pen"] * (3 - len(failures))
 
 
