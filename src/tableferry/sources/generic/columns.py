@@ -25,7 +25,7 @@ class Route(Enum):
 # A driver's constants are tried in this order, so the names that cover several types come last.
 _NAMES = [
     (schema.BOOLEAN, "BOOLEAN, BOOL"),
-    (schema.INT64, "BIGINT, INTEGER, INT, SMALLINT, TINYINT, MEDIUMINT, BYTEINT, INT2, INT4, INT8"),
+    (schema.INT64, "BIGINT, BIGINTEGER, INTEGER, INT, SMALLINT, TINYINT, MEDIUMINT, BYTEINT, INT2, INT4, INT8"),
     (schema.FLOAT64, "FLOAT, DOUBLE, DOUBLE PRECISION, REAL, FLOAT4, FLOAT8"),
     (schema.DATE, "DATE"),
     (schema.TIME, "TIME, TIME WITHOUT TIME ZONE"),

@@ -79,7 +79,7 @@ def read_part(part: Part, groups: Sequence[int], columns: Sequence[Column]) -> B
             batches = _read_group(parquet, group, names)
             if in_nanoseconds:
                 batches = _with_nanoseconds(batches, _read_group(in_nanoseconds, group, names), old)
-            for batch in (piece for batch in batches for piece in evened([batch])):
+            for batch in (piece for whole in batches for piece in evened([whole])):
                 arrays = [_array(part, batch, column) for column in columns]
                 yield pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(columns))
 
