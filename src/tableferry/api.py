@@ -37,7 +37,7 @@ def plan(source: object, target: object, **options: Unpack[Options]) -> Plan:
 
 def verify(source: object, target: object, *, cancel: Cancel | None = None, **options: Unpack[Options]) -> Verification:
     """Compare the target with the source, cell by cell. Pass the options of the copy. Differences raise nothing."""
-    job = make_job(options)
+    job = make_job(options, only_compares=True)
     from tableferry.engine.verify import verify_job
 
     return verify_job(source, target, job, cancel or Cancel())

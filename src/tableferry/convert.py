@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from decimal import Decimal, localcontext
+from decimal import Context, Decimal, localcontext
 
 import msgspec
 import pyarrow as pa
@@ -154,7 +154,7 @@ def _parse_number(texts: pa.Array, target: Type) -> pa.Array:
 
 
 def _plain_digits(text: str, precision: int, scale: int) -> str:
-    with localcontext(prec=precision, traps=[]):
+    with localcontext(Context(prec=precision, traps=[])):
         fitted = Decimal(text).quantize(Decimal(1).scaleb(-scale))
     if fitted != Decimal(text):
         raise ValueError

@@ -111,7 +111,7 @@ def flag(option: str) -> str:
     return _FLAGS.get(option, "--" + option.replace("_", "-"))
 
 
-def make_job(options: Mapping[str, Any]) -> Job:
+def make_job(options: Mapping[str, Any], *, only_compares: bool = False) -> Job:
     _require_known(options, Options.__annotations__)
     given = {name: value for name, value in options.items() if value is not None}
     settings = _convert({name: given.pop(name) for name in Settings.__struct_fields__ if name in given}, Settings)
@@ -123,7 +123,7 @@ def make_job(options: Mapping[str, Any]) -> Job:
     ):
         raise UsageError(f"--run-id must be 1 to {_LONGEST_RUN_ID} printable characters.")
     entries = _entries(given.pop("tables", None), given.pop("query", None), given.pop("name", None))
-    picks = tuple(_pick(given, entry) for entry in entries)
+    picks = tuple(_pick(given, entry, only_compares) for entry in entries)
     run_id = settings.run_id or str(uuid.uuid4())
     return Job(picks, settings.exclude, settings.schema or None, settings.format, run_id, workers, settings.verify)
 
@@ -176,7 +176,7 @@ def _named_entry(table: object, options: object) -> Mapping[str, Any]:
     return {"table": table, "name": options}
 
 
-def _pick(defaults: Mapping[str, Any], entry: Mapping[str, Any]) -> Pick:
+def _pick(defaults: Mapping[str, Any], entry: Mapping[str, Any], only_compares: bool) -> Pick:
     label = entry.get("table") or entry.get("name")
     try:
         _require_known(entry, Pick.__struct_fields__)
@@ -184,8 +184,9 @@ def _pick(defaults: Mapping[str, Any], entry: Mapping[str, Any]) -> Pick:
         for name in ("types", "mask"):  # a table's own masks add to the job's, and never lift them
             if isinstance(defaults.get(name), Mapping) and isinstance(entry.get(name) or {}, Mapping):
                 merged[name] = {**defaults[name], **(entry.get(name) or {})}
-        pick = _convert({name: value for name, value in merged.items() if value is not None}, Pick)
-        _require_consistent(pick)
+        pick: Pick = _convert({name: value for name, value in merged.items() if value is not None}, Pick)
+        # A comparison has use for a key in any mode.
+        _require_consistent(msgspec.structs.replace(pick, key=()) if only_compares else pick)
     except UsageError as error:
         has_own_options = set(entry) - {"table", "name", "query"}
         raise UsageError(f"Table {label!r}: {error}" if has_own_options else str(error)) from None

@@ -10,7 +10,7 @@ from tableferry.engine.names import require_distinct
 from tableferry.engine.route import require_usable
 from tableferry.errors import UsageError
 from tableferry.job import Job
-from tableferry.progress import Cancel
+from tableferry.progress import Cancel, Progress
 from tableferry.sources import open_source
 from tableferry.sources.base import Source, SourceOptions
 from tableferry.targets import target_class
@@ -22,6 +22,14 @@ class Ends:
     source: Source
     target: Target
     tables: list[tuple[Chosen, Stored]]
+
+
+@dataclass(frozen=True)
+class Context:
+    job: Job
+    ends: Ends
+    progress: Progress
+    cancel: Cancel
 
 
 def endpoints(source: object, target: object) -> tuple[Endpoint, Endpoint]:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tableferry.convert import convert
-from tableferry.engine.filtered import save_keys_in_filter
+from tableferry.engine.filtered import TargetFilter
 from tableferry.engine.route import ORDERED, Route
 from tableferry.engine.scratch import Scratch, comparable, listed, same
 from tableferry.engine.shape import Shaper
@@ -181,13 +181,12 @@ class Increment:
         scratch.rows(f"CREATE TABLE gone AS SELECT DISTINCT {listed(keys)} FROM differing WHERE in_source IS NULL")
         if route.chosen.pick.where and scratch.count("gone"):
             try:
-                save_keys_in_filter(scratch, "in_filter", route, self._target)
+                self._keep_gone_in_filter(TargetFilter(route, scratch))
             except Refused:
                 if route.landing.deletes != "keep":
                     raise
                 self.notes.append("Deleted rows were not counted: the filter cannot be applied to the target's rows.")
                 return
-            scratch.rows(f"CREATE OR REPLACE TABLE gone AS FROM gone g SEMI JOIN in_filter f ON {same(keys, 'g', 'f')}")
             if scratch.count("gone"):  # a row that has only left the filter is not deleted
                 scratch.run(
                     f"CREATE OR REPLACE TABLE gone AS FROM gone g ANTI JOIN whole w ON {same(keys, 'g', 'w')}",
@@ -206,6 +205,17 @@ class Increment:
                 f"Table {route.chosen.label!r} is empty in the source, so --deletes delete would remove all "
                 f"{self.gone:,} rows. If that is right, add --allow-empty-source."
             )
+
+    def _keep_gone_in_filter(self, where: TargetFilter) -> None:
+        def inside() -> Batches:
+            with closing(self._live_rows([*self._key, *where.columns])) as batches:
+                for batch in batches:
+                    yield batch.filter(where.holds(batch))
+
+        self._scratch.run(
+            f"CREATE OR REPLACE TABLE gone AS FROM gone g SEMI JOIN inside i ON {same(len(self._key), 'g', 'i')}",
+            inside=(self._key, [inside()]),
+        )
 
     def _save_tied(self) -> None:
         assert self._cursor is not None and self._position is not None and self._route.position is not None

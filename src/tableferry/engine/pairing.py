@@ -9,7 +9,7 @@ from tableferry.engine.choose import Chosen
 from tableferry.engine.drift import wider
 from tableferry.engine.mask import HASHED
 from tableferry.engine.names import find, require_distinct
-from tableferry.errors import Refused, UsageError
+from tableferry.errors import Refused
 from tableferry.job import Mask
 from tableferry.schema import TIMESTAMPS, TIMESTAMPTZ, Column, Kind, Table, Type
 from tableferry.targets.base import DELETED_AT, Stored, StoredColumn, Target
@@ -25,6 +25,19 @@ class Way:
     mask: Mask | None = None
     # For a column that the table already has: what to do about a value that does not fit it.
     remedy: str | None = None
+
+    @property
+    def is_marker(self) -> bool:
+        return self.source is None and self.target.name.lower() == DELETED_AT
+
+
+def wanted_type(chosen: Chosen, column: Column) -> Type:
+    mask = chosen.masks.get(column.name)
+    given = HASHED if mask == "hash" else column.type
+    wanted = chosen.types.get(column.name, given)
+    if not can_convert(given, wanted) and mask != "null":
+        raise Refused(f"Table {chosen.label!r}: column {column.name!r} is {given}, and --type cannot make it {wanted}.")
+    return wanted
 
 
 class Pairing:
@@ -51,7 +64,8 @@ class Pairing:
         # A row that comes back loses its mark, whatever this run does about deletions.
         marker = target.column_name(DELETED_AT)
         if marker not in names and (self._chosen.pick.deletes == "mark" or marker in self._unmatched):
-            ways.append(Way(None, TIMESTAMPTZ, self._unmatched.pop(marker, None) or self._new(marker, TIMESTAMPTZ)))
+            stored = self._unmatched.pop(marker) if marker in self._unmatched else self._new(marker, TIMESTAMPTZ)
+            ways.append(Way(None, TIMESTAMPTZ, stored))
         for column in self._unmatched.values():
             if not (column.nullable or column.has_default):
                 raise Refused(
@@ -67,10 +81,7 @@ class Pairing:
 
     def _way(self, column: Column, name: str) -> Way:
         mask = self._chosen.masks.get(column.name)
-        given = HASHED if mask == "hash" else column.type
-        wanted = self._chosen.types.get(column.name, given)
-        if not can_convert(given, wanted) and mask != "null":
-            raise UsageError(f"Table {self._chosen.label!r}: column {column.name!r} is {given} and cannot be {wanted}.")
+        wanted = wanted_type(self._chosen, column)
         match = name if name in self._unmatched else find(column.name, self._unmatched)
         if match is None:
             return Way(column, wanted, self._new(name, wanted), mask)

@@ -52,7 +52,7 @@ class Route:
     def column_plans(self) -> list[ColumnPlan]:
         return [
             ColumnPlan(
-                way.source and way.source.name,
+                way.source.name if way.source else None,
                 (way.source.declared or str(way.source.type)) if way.source else "",
                 way.target.name,
                 way.target.declared,
@@ -73,11 +73,16 @@ def retyped(table: Table, found: Table) -> Table:
     return replace(table, columns=columns, notes=tuple(dict.fromkeys(table.notes + found.notes)))
 
 
+def origin_of(identity: str, chosen: Chosen) -> str:
+    table = chosen.table
+    return digest(identity, table.query or (table.schema, table.name), chosen.pick.where)
+
+
 def plan_route(chosen: Chosen, table: Table, stored: Stored, identity: str, target: Target) -> Route:
     pick = chosen.pick
     # Not the record of a table that was dropped, even if a failed load has since created it again.
     last = stored.last if stored.columns is not None and not stored.unclaimed else None
-    origin = digest(identity, table.query or (table.schema, table.name), pick.where)
+    origin = origin_of(identity, chosen)
     mode = pick.mode or _default_mode(stored, origin)
     replaces = mode == "replace" or pick.full_refresh
     if target.holds_files and stored.columns == () and not replaces:
@@ -86,7 +91,7 @@ def plan_route(chosen: Chosen, table: Table, stored: Stored, identity: str, targ
     ways = columns.ways(table)
     by_source = {way.source.name: way for way in ways if way.source}
     key = [by_source[name] for name in chosen.key]
-    key_is_unique = _is_unique(key, table)
+    key_is_unique = is_unique(key, table)
     cursor = by_source[chosen.cursor] if chosen.cursor else None
     if cursor is not None:
         _require_ordered(chosen, cursor)
@@ -172,7 +177,7 @@ def _require_ordered(chosen: Chosen, cursor: Way) -> None:
         )
 
 
-def _is_unique(key: list[Way], table: Table) -> bool:
+def is_unique(key: list[Way], table: Table) -> bool:
     """Whether the source's primary key vouches for it. '1' and '1.0' are two texts, but one number."""
     intact = {
         way.source.name

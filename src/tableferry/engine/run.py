@@ -5,10 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tableferry.engine.choose import Chosen
-from tableferry.engine.ends import endpoints, open_ends
+from tableferry.engine.ends import Context, endpoints, open_ends
 from tableferry.engine.route import plan_route, retyped, settle
 from tableferry.engine.shape import explain, is_large
-from tableferry.engine.transfer import Context, Transfer
+from tableferry.engine.transfer import Transfer
 from tableferry.errors import Cancelled, Misfit, TableferryError, UsageError
 from tableferry.job import Job
 from tableferry.progress import Cancel, Progress

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tableferry import duck
 from tableferry.errors import TableferryError
@@ -83,6 +84,15 @@ class Scratch:
                 arrays = [array.view(field.type) for array, field in zip(batch.columns, schema, strict=True)]
                 yield pa.record_batch(arrays, schema=schema)
 
+    def evaluate(self, expression: str, batch: pa.RecordBatch, alias: str = "r") -> pa.Array:
+        """The expression's value for each row. May be called by a stream that a statement is reading."""
+        with (
+            duck.errors(TableferryError),
+            self._connection.cursor() as cursor,
+            duck.reading(cursor, "rows", batch.schema, [batch]),
+        ):
+            return cursor.sql(f"SELECT {expression} FROM rows AS {alias}").to_arrow_table()[0].combine_chunks()
+
     def take_from_bag(self, bag: str, batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.Array:
         """Which of the batch's rows the table `bag` still has a `remaining` count for. Each uses one up."""
         count = len(columns)
@@ -99,7 +109,7 @@ class Scratch:
                     FROM (SELECT entry, count(*) AS used FROM taken GROUP BY entry) WHERE {bag}.rowid = entry"""
             )
             places = self._connection.sql("SELECT place FROM taken").to_arrow_table()["place"]
-        return pa.compute.is_in(rows["place"], places.combine_chunks())
+        return pc.is_in(rows["place"], places.combine_chunks())
 
 
 def _comparable_stream(stream: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Batches:
@@ -114,7 +124,6 @@ def open_scratch(threads: int, cancel: Cancel) -> Iterator[Scratch]:
         settings = duck.settings(threads) | {
             "memory_limit": f"{_MEGABYTES + _MEGABYTES_A_THREAD * threads}MB",
             "temp_directory": folder,
-            "preserve_insertion_order": "false",
         }
         with duckdb.connect(config={**settings}) as connection, cancel.interrupting(connection.interrupt):
             # A job's --where is run here too, and must reach no file.

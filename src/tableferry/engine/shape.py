@@ -40,17 +40,22 @@ class Shaper:
         self._cancel = cancel
         self._checks = {way.target.name: target.checks(way.target) for way in route.ways}
 
-    def streams(self, selection: Selection | None = None, ways: Sequence[Way] | None = None) -> list[Batches]:
-        """One stream for each connection that the selection is worth. By default every row and column."""
+    def streams(
+        self, selection: Selection | None = None, ways: Sequence[Way] | None = None, checked: bool = True
+    ) -> list[Batches]:
+        """One stream for each connection that the selection is worth. By default every row and column.
+
+        Unless `checked`, values that are past the target's limits go through.
+        """
         selection, ways = selection or self._route.selection, ways or self._route.ways
         columns = tuple(way.source for way in ways if way.source)
         selection = replace(selection, table=replace(selection.table, columns=columns))
         chunks: Sequence[str | None] = []
         if selection.chunk is None and is_large(self._route.table) and (count := self._source.parallelism()) > 1:
             chunks = self._source.split(selection, count)
-        return [self._stream(replace(selection, chunk=chunk), ways) for chunk in chunks or [selection.chunk]]
+        return [self._stream(replace(selection, chunk=chunk), ways, checked) for chunk in chunks or [selection.chunk]]
 
-    def _stream(self, selection: Selection, ways: Sequence[Way]) -> Batches:
+    def _stream(self, selection: Selection, ways: Sequence[Way], checked: bool) -> Batches:
         schema = arrow_schema(way.target for way in ways)
         self._cancel.check()
         with closing(self._source.read(selection)) as batches:
@@ -58,12 +63,14 @@ class Shaper:
                 self._cancel.check()
                 arrays = iter(batch.columns)
                 shaped = [
-                    self._shape(next(arrays), way) if way.source else pa.nulls(batch.num_rows, way.target.type.arrow)
+                    self._shape(next(arrays), way, checked)
+                    if way.source
+                    else pa.nulls(batch.num_rows, way.target.type.arrow)
                     for way in ways
                 ]
                 yield pa.RecordBatch.from_arrays(shaped, schema=schema)
 
-    def _shape(self, array: pa.Array, way: Way) -> pa.Array:
+    def _shape(self, array: pa.Array, way: Way, checked: bool) -> pa.Array:
         assert way.source is not None
         given, label = way.source.type, self._route.chosen.label
         if way.mask == "hash":
@@ -76,7 +83,7 @@ class Shaper:
             raise _refused(label, way, misfit, None) from None
         try:
             array = convert(array, way.wanted, way.target.type)
-            for check in self._checks[way.target.name]:
+            for check in self._checks[way.target.name] if checked else ():
                 check(array)
             if array.null_count and not way.target.nullable:
                 raise Refused(

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -14,12 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tableferry.convert import convert
-from tableferry.engine.ends import Ends
+from tableferry.engine.ends import Context
 from tableferry.engine.route import Route
 from tableferry.engine.shape import Shaper
 from tableferry.errors import CheckFailed, Misfit
-from tableferry.job import Job
-from tableferry.progress import Cancel, Progress
 from tableferry.records import Load
 from tableferry.render import render
 from tableferry.results import TableReport
@@ -30,14 +27,6 @@ from tableferry.totals import Tally, Totals, first_difference
 if TYPE_CHECKING:
     from tableferry.engine.incremental import Increment
     from tableferry.targets.base import Batches, Reader
-
-
-@dataclass(frozen=True)
-class Context:
-    job: Job
-    ends: Ends
-    progress: Progress
-    cancel: Cancel
 
 
 class Transfer:
@@ -67,7 +56,7 @@ class Transfer:
                 scratch = stack.enter_context(open_scratch(context.job.workers, context.cancel))
                 self._increment = Increment(route, self._shaper, target, scratch)
                 context.ends.source.remarks(route.table)  # those were of the key scan
-            streams = self._shaper.streams(self._increment and self._increment.selection)
+            streams = self._shaper.streams(self._increment.selection if self._increment else None)
             self._open_streams = len(streams)
             stage = stack.enter_context(target.stage(landing))
             held = stage.load([stack.enter_context(closing(self._counted(stream))) for stream in streams])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tableferry.sources.base import Batches
 
 _OBJECT_BYTES = 48  # what a value costs while it is a Python object
-_BYTES = {bytes, bytearray, memoryview}
+_BYTES: set[type] = {bytes, bytearray, memoryview}
 
 # The Python types that Arrow takes for each kind either exactly or with an error. It would cut others silently.
 _TAKEN_EXACTLY: dict[Kind, set[type]] = {

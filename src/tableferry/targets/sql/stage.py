@@ -101,7 +101,7 @@ class SqlStage(Stage):
             self._begin()
         if not self._dialect.records_last:
             self._record(record)
-        counts = Counter[str | None](inserted=self._staged_rows if self._script.direct else 0)
+        counts = Counter[str | None]({"inserted": self._staged_rows if self._script.direct else 0})
         for step in self._script.steps():
             counts[step.counts] += self._session.run(step.sql)
         if self._dialect.records_last:

@@ -1,0 +1,119 @@
+"""`verify`, and `copy --verify`: which differences a job allows, and what becomes of the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tableferry.engine.choose import Chosen
+from tableferry.engine.compare import Comparison, Rules
+from tableferry.engine.ends import Context, endpoints, open_ends
+from tableferry.engine.names import find
+from tableferry.engine.pairing import Way, wanted_type
+from tableferry.engine.route import Route, is_unique, origin_of, retyped, settle
+from tableferry.engine.scratch import open_scratch
+from tableferry.engine.shape import Shaper, explain
+from tableferry.errors import CheckFailed, Misfit, Refused
+from tableferry.job import Job
+from tableferry.progress import Cancel, Progress
+from tableferry.results import TableVerification, Verification
+from tableferry.schema import Column, Table
+from tableferry.sources.base import Retype
+from tableferry.targets.base import DELETED_AT, Landing, Stored
+
+if TYPE_CHECKING:
+    from tableferry.targets.base import Batches, Reader
+
+
+def verify_job(source: object, target: object, job: Job, cancel: Cancel) -> Verification:
+    source_at, target_at = endpoints(source, target)
+    with open_ends(source_at, target_at, job, cancel, read_only=True) as ends:
+        context = Context(job, ends, Progress(), cancel)
+        tables = cancel.on_interrupt(lambda: [_verify_table(context, *table) for table in ends.tables])
+        return Verification(ends.source.identity, str(target_at), tables)
+
+
+def require_equal(route: Route, context: Context, read: Reader) -> None:
+    """For a table that is about to be published, on the snapshot that it was read from."""
+    pick = route.chosen.pick
+    keeps = route.is_incremental or route.landing.mode == "append"
+    rules = Rules(keeps_unmatched=keeps and (route.landing.deletes == "keep" or pick.where is not None))
+    result = _compare(replace(route, chosen=_with_key(route.chosen)), context, read, rules)
+    if not result.ok:
+        samples = "".join(f"\n  {sample}" for sample in result.samples)
+        advice = "Run once with --full-refresh." if pick.cursor else "Look for a trigger on it, or please report it."
+        raise CheckFailed(
+            f"Table {result.source!r} would differ from its source ({result.summary}), so it is left as it was. "
+            f"{advice}{samples}"
+        )
+
+
+def _verify_table(context: Context, chosen: Chosen, stored: Stored) -> TableVerification:
+    source, target = context.ends.source, context.ends.target
+
+    def read(columns: Sequence[Column]) -> Batches:
+        return target.read(stored.name, columns)
+
+    table = settle(source, chosen)
+    try:
+        while True:
+            route = _route_as_it_is(context, _with_key(chosen), table, stored)
+            try:
+                return _compare(route, context, read, _rules(route))
+            except Retype as retype:
+                table = retyped(table, retype.table)
+            except Misfit as misfit:
+                raise explain(route, misfit) from None
+    except Refused as refusal:
+        return TableVerification(chosen.label, stored.name, error=str(refusal))
+
+
+def _compare(route: Route, context: Context, read: Reader, rules: Rules) -> TableVerification:
+    shaper = Shaper(route, context.ends.source, context.ends.target, context.cancel)
+    with open_scratch(context.job.workers, context.cancel) as scratch:
+        result = Comparison(route, shaper, read, scratch, rules).run()
+    context.cancel.check()
+    return result
+
+
+def _with_key(chosen: Chosen) -> Chosen:
+    """A key is not needed, but with one a changed row is told from a missing and an extra one."""
+    usable = {column.name for column in chosen.table.columns if chosen.masks.get(column.name) != "null"}
+    return replace(chosen, key=chosen.key or (chosen.table.key if usable.issuperset(chosen.table.key) else ()))
+
+
+def _route_as_it_is(context: Context, chosen: Chosen, table: Table, stored: Stored) -> Route:
+    """To the table as it stands, whoever loaded it and whatever its types."""
+    target = context.ends.target
+    if not stored.columns:
+        raise Refused(
+            f"The target has no table {stored.name!r}{' with a manifest' * target.holds_files}. Copy it first."
+        )
+    columns = {column.name: column for column in stored.columns}
+    ways = []
+    for column in table.columns:
+        landed = target.column_name(column.name)
+        if (name := landed if landed in columns else find(column.name, columns)) is None:
+            raise Refused(f"The target has no column {column.name!r}. Copy again, or give --exclude-columns.")
+        wanted = wanted_type(chosen, column)
+        ways.append(
+            Way(column, wanted, target.existing_column(columns.pop(name), wanted), chosen.masks.get(column.name))
+        )
+    if marker := columns.get(target.column_name(DELETED_AT)):
+        ways.append(Way(None, marker.type, marker))
+    origin, last, mode = origin_of(context.ends.source.identity, chosen), stored.last, chosen.pick.mode or "replace"
+    position = last.position if last and (last.origin, last.cursor) == (origin, chosen.cursor) else None
+    is_key = is_unique([way for way in ways if way.source and way.source.name in chosen.key], table)
+    landing = Landing(stored, mode, tuple(way.target for way in ways))
+    return Route(chosen, table, mode, tuple(ways), landing, origin, "", position, is_key, ())
+
+
+def _rules(route: Route) -> Rules:
+    pick, last = route.chosen.pick, route.landing.stored.last
+    is_all_ours = last is not None and last.mode == "replace" and last.origin == route.origin
+    return Rules(
+        route.position,
+        keeps_unmatched=route.mode == "append" or (route.mode == "merge" and pick.deletes in (None, "keep")),
+        shares_table=pick.where is not None and not is_all_ours,
+    )
