@@ -114,6 +114,10 @@ class Database(Destination):
         """A connection as a user would open it."""
         raise NotImplementedError
 
+    def connection_environment(self):
+        """The variables that such a copy needs, for what a URL would otherwise say."""
+        return {}
+
     def connection_options(self):
         """The options for a copy whose target is such a connection."""
         return self.options | {"schema": self.schema}

@@ -7,6 +7,7 @@ _FIXTURES = [
     "files:LocalCsv",
     "files:LocalParquet",
     "postgres:PostgreSQL",
+    "redshift:Redshift",
     "s3:S3Csv",
     "s3:S3Parquet",
     "snowflake:Snowflake",

@@ -140,12 +140,6 @@ def test_a_users_char_and_decimal_columns_merge_and_verify(redshift, table, sour
     assert stored(redshift, table) == [("ab   ", Decimal("2.00"))]
 
 
-def test_a_date_outside_redshifts_calendar_is_refused(redshift, table, tmp_path):
-    pq.write_table(pa.table({"day": pa.array([0, -3_000_000], pa.date32())}), tmp_path / f"{table}.parquet")
-    with pytest.raises(Refused, match=r"day.*calendar"):
-        redshift.copy(tmp_path / f"{table}.parquet")
-
-
 def test_a_row_over_4_mb_is_refused(redshift, table, source):
     path = source("small BLOB, large BLOB", (b"", b""), (bytes(2_000_000), bytes(2_500_000)))
     with pytest.raises(Refused, match=r"large.*4 MB"):

@@ -44,6 +44,12 @@ def shop(destination, tmp_path):
 
 
 @pytest.fixture
+def without_a_url(shop, monkeypatch):
+    for name, value in shop.destination.connection_environment().items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
 def time_zone():
     """Sets this process's zone, which several drivers make their sessions'."""
     with pytest.MonkeyPatch.context() as patch:

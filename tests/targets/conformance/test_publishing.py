@@ -242,6 +242,7 @@ def test_a_plan_shows_the_statements_that_run(shop, monkeypatch):
 
 
 @needs("connections")
+@pytest.mark.usefixtures("without_a_url")
 def test_a_callers_connection_is_used_and_left_open(shop):
     destination = shop.destination
     shop.stock("pen")
@@ -256,6 +257,7 @@ def test_a_callers_connection_is_used_and_left_open(shop):
 
 
 @needs("openers")
+@pytest.mark.usefixtures("without_a_url")
 def test_a_function_that_opens_connections_serves_as_a_target(shop):
     shop.stock("pen")
 

@@ -1,6 +1,7 @@
 """The way through S3: Parquet parts in the forms that COPY accepts, their manifest, and their removal."""
 
 import logging
+import os
 import re
 import threading
 import uuid
@@ -58,7 +59,7 @@ class Staging:
         self._endpoint, self._run_id = endpoint, run_id
         self._lock = threading.Lock()
         self._strays: tuple[list[Location], list[tuple[Location, str]]] | None = None
-        self._role = endpoint.parameters.get("iam_role")
+        self._role = _setting(endpoint, "iam_role")
         if self._role is not None and not _ROLE.fullmatch(self._role):
             raise UsageError(
                 "iam_role must be default, SESSION, or an ARN such as arn:aws:iam::123456789012:role/NAME."
@@ -66,10 +67,11 @@ class Staging:
 
     @cached_property
     def root(self) -> Location:
-        if not (stage := self._endpoint.parameters.get("stage")):
+        if not (stage := _setting(self._endpoint, "stage")):
             raise UsageError(
                 "Redshift loads through S3. Give the target stage=s3://bucket/prefix, with a bucket in the "
-                "warehouse's region, and iam_role=ARN or iam_role=default."
+                "warehouse's region, and iam_role=ARN or iam_role=default. For a connection, which has no URL, set "
+                "TABLEFERRY_TARGET_STAGE and TABLEFERRY_TARGET_IAM_ROLE."
             )
         return Location.parse(stage) / FOLDER
 
@@ -151,6 +153,10 @@ class Staging:
             self._s3.delete(objects)
         except TargetError as error:  # must neither fail a good load nor hide why a bad one failed
             log.warning("Staged files are left in %s. %s", self.root, error)
+
+
+def _setting(endpoint: Endpoint, name: str) -> str | None:
+    return endpoint.parameters.get(name, os.environ.get(f"TABLEFERRY_TARGET_{name.upper()}") or None)
 
 
 def staged_type(column: StoredColumn) -> str:

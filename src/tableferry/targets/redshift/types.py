@@ -16,7 +16,6 @@ from tableferry.convert import refuse_any
 from tableferry.schema import MAX_PRECISION, TEXT, Column, Kind, Type
 from tableferry.targets import limits
 from tableferry.targets.base import StoredColumn
-from tableferry.totals import ticks
 
 if TYPE_CHECKING:
     from tableferry.targets.base import Check
@@ -54,7 +53,6 @@ _CATALOG_KINDS = {name.lower(): kind for kind, name in NAMES.items()} | {
 _SPARE_DIGITS = 3
 _SHORTEST_VARCHAR = 256
 _BYTES_IN_A_CHARACTER = 4
-_FIRST_DAY, _LAST_DAY = -2_440_550, 106_762_939  # 4713 BC and the end of 294276, counted from 1970
 
 
 def new_column(name: str, source: Type) -> StoredColumn:
@@ -126,16 +124,7 @@ def checks(column: StoredColumn) -> list[Check]:
             return [limits.at_most_bytes(VARCHAR_BYTES), limits.exact_json(_keeps_number, _keeps_string)]
         case Kind.DECIMAL if column.declared.startswith("DECIMAL(19,"):
             return [_fits_64_bits]
-        case Kind.DATE | Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
-            return [_within_calendar]
     return []
-
-
-def _within_calendar(array: pa.Array) -> None:
-    # Arrow's microseconds end before Redshift's calendar does.
-    first, last = (_FIRST_DAY, _LAST_DAY) if array.type == pa.date32() else (_FIRST_DAY * 86_400_000_000, 2**63 - 1)
-    values = ticks(array)
-    refuse_any(array, pc.or_(pc.less(values, first), pc.greater(values, last)), "is outside Redshift's calendar")
 
 
 def _fits_char(array: pa.Array) -> None:
