@@ -151,7 +151,10 @@ def _from_text(given: str, role: Role) -> Endpoint:
         raise UsageError(f"The {role} is empty. Give a URL or a path.")
     url = _URL.fullmatch(given.strip())
     if url is None:
-        return _from_path(given, role)
+        try:
+            return _from_path(given, role)
+        except OSError as error:
+            raise UsageError(f"Cannot use {given!r} as the {role}: {error.strerror}. Check the path.") from None
     scheme, rest = url[1].lower(), url[2]
     kind = SCHEMES.get(scheme.partition("+")[0], "generic")
     if kind == "s3":
