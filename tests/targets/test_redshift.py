@@ -4,7 +4,9 @@ import logging
 import sqlite3
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 
@@ -269,6 +271,40 @@ def test_a_serialization_conflict_is_retried_without_loading_again(redshift, tab
     commands = [statement.split()[0] for statement in sent]
     assert (commands.count("COPY"), commands.count("DELETE")) == (1, 2)
     assert stored(redshift, table) == [(2,)]
+
+
+@pytest.mark.parametrize("command", ["FETCH", "COPY", "COMMIT"])
+def test_a_lost_connection_is_replaced(redshift, table, source, monkeypatch, command):
+    monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0)
+    redshift.copy(source("a INTEGER PRIMARY KEY", (1,)))
+    execute, cuts = redshift_connector.Cursor.execute, [command]
+
+    def lose_the_reply_once(cursor, statement, *values):
+        execute(cursor, statement, *values)
+        if statement.split()[0] in cuts:
+            cuts.clear()
+            execute(cursor, "SELECT pg_terminate_backend(pg_backend_pid())")
+        return cursor
+
+    monkeypatch.setattr(redshift_connector.Cursor, "execute", lose_the_reply_once)
+    redshift.copy(source("a INTEGER PRIMARY KEY", (1,), (2,)), mode="merge")
+    assert (cuts, stored(redshift, table), redshift.staged_keys()) == ([], [(1,), (2,)], [])
+
+
+@pytest.mark.slow
+def test_many_runs_start_on_a_missing_schema_at_once(redshift, table, source):
+    path, schema, aws = source("a INTEGER", (1,)), unique("crowd"), redshift.s3
+    target = replace(resolve(redshift.url, "target"), aws=aws)  # one client, as making 32 takes seconds
+
+    def run(number):
+        return tableferry.copy(path, target, schema=schema, tables={table: f"t{number}"})
+
+    try:
+        with ThreadPoolExecutor(32) as threads:
+            list(threads.map(run, range(32)))
+        assert redshift.execute(f"SELECT COUNT(DISTINCT table_name) FROM {schema}._tableferry_loads") == [(32,)]
+    finally:
+        redshift.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
 
 
 def test_a_reader_is_not_held_up_by_a_publish(redshift, table, source, sent):

@@ -10,6 +10,7 @@ translate.py   Redshift's SQL as PostgreSQL's; ddl.py does the same for tables a
 loading.py     COPY from the S3 stand-in; formats.py reads the files
 catalog.sql    Redshift's functions and system views
 
-Not modelled: navigation into SUPER by dots, the SERIALIZABLE isolation level, Redshift's limits on correlated
-subqueries, and the simple query protocol.
+Not modelled: navigation into SUPER by dots, the SERIALIZABLE isolation level, limits on correlated subqueries,
+late-binding views, MERGE with REMOVE DUPLICATES, lockouts after wrong passwords, and the simple query protocol.
+An INSERT of too many trailing spaces fails here, where Redshift would cut them as COPY does.
 """

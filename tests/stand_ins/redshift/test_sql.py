@@ -204,6 +204,19 @@ def test_truncate_commits_and_create_does_not(run):
     run.refuses("SELECT * FROM lost", "does not exist")
 
 
+def test_merge_refuses_two_rows_for_one(run):
+    run("CREATE TABLE t AS SELECT 1 AS k, 0 AS v")
+    run("CREATE TABLE s AS SELECT 1 AS k, 1 AS v UNION SELECT 2, 2")
+    merge = (
+        "MERGE INTO t USING s ON t.k = s.k "
+        "WHEN MATCHED THEN UPDATE SET v = s.v WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.v)"
+    )
+    run(merge)
+    assert run("SELECT * FROM t ORDER BY k") == [(1, 1), (2, 2)]
+    run("INSERT INTO s VALUES (1, 3)")
+    run.refuses(merge, "a second time")
+
+
 def test_a_view_blocks_drop(run):
     run("CREATE TABLE t (a INT)")
     run("CREATE VIEW v AS SELECT a FROM t")

@@ -32,7 +32,7 @@ class Translator:
         elif outline.startswith("ALTER TABLE"):
             items = ddl.alter_table(items, self)
         elif outline.endswith("WITH NO SCHEMA BINDING"):
-            items = items[:-4]
+            raise Refusal("the stand-in has no late-binding views")
         return self.render(items)
 
     def name(self, token):

@@ -116,8 +116,9 @@ class Connection:
             passing = fields["C"].startswith(_PASSING_STATES) or bool(_PASSING_MESSAGES.search(cause))
             advice = " Grant the privilege, or connect as a user who has it." * (fields["C"] == "42501")
             return TargetError(f"Redshift says: {cause}.{advice}", transient=passing)
-        self._abandon()
+        self._lost = True
         if isinstance(error, TimeoutError):
+            self._abandon()
             return TargetError(
                 f"{self._endpoint} did not finish a statement in time. Look for an open transaction that holds a lock "
                 "on the table, or raise timeout=SECONDS in the URL."
