@@ -1,5 +1,6 @@
 """The MySQL row decoder on packets made here, whole and damaged, with guard pages around every buffer."""
 
+import contextlib
 import datetime as dt
 import io
 import random
@@ -100,6 +101,7 @@ GENERATORS = {
     (my.FLOAT, pa.float32()): lambda rng: rng.randint(-(2**23), 2**23) / 64,
     (my.DOUBLE, pa.float64()): lambda rng: rng.choice([5e-324, -rng.random()]),
     (my.DECIMAL, pa.decimal64(18, 2)): decimals(18, 2),
+    (my.DECIMAL, pa.decimal64(7, 2)): lambda rng: Decimal(rng.randrange(10 ** rng.randint(1, 7))).scaleb(-2),
     (my.DECIMAL, pa.decimal64(3, 3)): decimals(3, 3),
     (my.DECIMAL, pa.decimal64(9, 0)): decimals(9, 0),
     (my.DECIMAL, pa.decimal128(38, 12)): decimals(38, 12),
@@ -200,6 +202,8 @@ def test_a_damaged_row_is_refused_or_means_what_it_says():
         for _ in range(rng.randint(1, 2)):
             at = rng.randrange(len(damaged))
             damaged[at : at + rng.choice([0, 1, 1, 1])] = [rng.choice([0, 4, 11, 45, 46, *range(251, 256), at % 256])]
+        if damaged[0] == END[0] and len(damaged) == len(END):
+            continue  # no longer a row, but a true end mark
         try:
             (decoded,) = decode(columns, packets([bytes(damaged), END]), input_bytes=len(damaged) + 4)
         except REFUSALS as error:
@@ -209,6 +213,24 @@ def test_a_damaged_row_is_refused_or_means_what_it_says():
         assert all(a == b or (a != a and b != b) for a, b in zip(decoded, expected, strict=True))
         outcomes.add(None)
     assert outcomes == {None, *REFUSALS}
+
+
+@pytest.mark.parametrize("text", [b"0.0", b"9.999999", b"999999.9", b"1234.567", b"12345.678", b"-12.34"])
+def test_a_short_decimal_with_any_byte_changed_is_exact_or_refused(text):
+    columns = [(my.DECIMAL, pa.decimal64(len(text) - 1, len(text.partition(b".")[2])))]
+    assert decode(columns, packets([b"\0\0" + sized(text), END])) == [(Decimal(text.decode()),)]
+    for at in range(len(text)):
+        for byte in b"\0 -./059:?@\x7f\xb0\xca\xcf\xff":
+            row = b"\0\0" + sized(text[:at] + bytes([byte]) + text[at + 1 :])
+            with contextlib.suppress(UnfitValue):
+                assert decode(columns, packets([row, END])) == [reference_row(columns, row)]
+
+
+def test_short_strings_at_the_ends_of_both_buffers():
+    columns = [(my.BYTES, pa.binary())]
+    rows = [(bytes([n % 251]) * (n % 51),) for n in range(2000)]
+    data = packets([*(payload(columns, row) for row in rows), END])
+    assert decode(columns, data, input_bytes=200, budget=1 << 20) == rows
 
 
 def test_damaged_headers_never_lose_a_row_quietly():

@@ -11,14 +11,15 @@ from tableferry.decode.columns import (
     get,
     has_room,
     put,
-    put_bytes,
     put_integer,
     put_null,
+    reserve_bytes,
     slot,
     tally,
 )
 from tableferry.decode.machine import (
     compiled,
+    copy_bytes,
     load_i8,
     load_i16,
     load_i32,
@@ -31,6 +32,9 @@ from tableferry.decode.machine import (
 from tableferry.decode.parse import MICROSECONDS_PER_DAY, days_since_epoch, microseconds, put_decimal
 
 _ROW_DONE = -1
+_SHORT_STRING = 48
+_POINT = ord(".")
+_EACH_BYTE = 0x0101010101010101
 _MOST_DAYS_IN_A_TIME = 34  # 838:59:59
 
 
@@ -93,10 +97,10 @@ def decode_row(batch: int, source: int, start: int, end: int) -> int:
         if kind < my.DECIMAL:
             fits = put_number(column, row, kind, position)
         elif kind == my.BYTES:
-            if not put_bytes(batch, column, row, position, size):
+            if not put_string(batch, column, row, position, size, get(source, my.END)):
                 return layout.NEEDS_ROOM
         elif kind == my.DECIMAL:
-            fits = put_decimal(column, row, position, position + size)
+            fits = put_price(column, row, position, size) or put_decimal(column, row, position, position + size)
         elif kind == my.TIME:
             fits = put_time(column, row, position, size)
         else:
@@ -156,6 +160,41 @@ def put_number(column: int, row: int, kind: int, position: int) -> bool:
             return False
         store_i64(slot(column, row) + 8, 0)
     return width >= 8 or -1 <= value >> (width * 8 - 1) <= 0
+
+
+@compiled
+def put_string(batch: int, column: int, row: int, position: int, size: int, input_end: int) -> bool:
+    """Like `put_bytes`. Where both buffers have room, a short one is copied at a fixed size, which needs no branch."""
+    to = reserve_bytes(batch, column, row, size)
+    if to == 0:
+        return False
+    room = min(input_end - position, get(column, layout.DATA) + get(column, layout.DATA_CAPACITY) - to)
+    if size <= _SHORT_STRING <= room:
+        copy_bytes(to, position, _SHORT_STRING)
+    else:
+        copy_bytes(to, position, size)
+    return True
+
+
+@compiled
+def put_price(column: int, row: int, position: int, size: int) -> bool:
+    """The usual decimal, with no sign and up to eight characters, parsed as one word. False for any other."""
+    scale = get(column, layout.SCALE)
+    if not 0 < scale < size - 1 <= min(7, get(column, layout.PRECISION)) or get(column, layout.WIDTH) != 8:
+        return False
+    if load_u8(position + size - scale - 1) != _POINT:
+        return False
+    word = load_i64(position + size - 8)  # may start in the packet's header, never before it
+    before_point = (1 << 8 * (7 - scale)) - 1
+    word = (word & before_point) << 8 | word & ~before_point << 8
+    digits = (word ^ 0x30 * _EACH_BYTE) & -1 << 8 * (9 - size)
+    if (digits | digits + 6 * _EACH_BYTE) & ~(0x0F * _EACH_BYTE):
+        return False
+    # Join neighbours: eight numbers of one digit, four of two, two of four, one of eight.
+    digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
+    digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF
+    store_i64(slot(column, row), (digits * 10_000 + (digits >> 32)) & 0xFFFFFFFF)
+    return True
 
 
 @compiled
