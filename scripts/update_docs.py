@@ -8,12 +8,20 @@ A page asks for one like this, and all between the two lines is replaced:
 The first word names one of `GENERATORS`, and the others are its arguments.
 """
 
+import io
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 
-from tableferry.schema import Kind, Type, parse_type
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tableferry.convert import convert
+from tableferry.schema import TEXT, Column, Kind, Type, parse_type
+from tableferry.targets.files import csv
+from tableferry.targets.parts import write_parquet
 
 ROOT = Path(__file__).resolve().parent.parent
 _BLOCK = re.compile(r"^(<!-- generated: ([^\n]+?) -->\n).*?^(<!-- end generated -->)", re.DOTALL | re.MULTILINE)
@@ -24,6 +32,20 @@ _SIZED_EXAMPLES = {
     Kind.BINARY: ["binary", "binary(100)"],
     Kind.TIMESTAMP: ["timestamp", "timestamp(9)"],
     Kind.TIMESTAMPTZ: ["timestamptz", "timestamptz(9)"],
+}
+_EXAMPLE_VALUES = {
+    Kind.BOOLEAN: "true",
+    Kind.FLOAT32: "1.5",
+    Kind.FLOAT64: "1e23",
+    Kind.TEXT: 'a "pen"',
+    Kind.BINARY: "pen",
+    Kind.JSON: '{"a": 1}',
+    Kind.UUID: "f81d4fae-7dec-11d0-a765-00a0c91e6bf6",
+    Kind.DATE: "2024-01-31",
+    Kind.TIME: "13:14:15",
+    Kind.TIMESTAMP: "2024-01-31 13:14:15",
+    Kind.TIMESTAMPTZ: "2024-01-31 13:14:15Z",
+    Kind.DURATION: "-838:59:59",
 }
 
 
@@ -43,7 +65,23 @@ def target_types(dialect_class: str) -> str:
     return table(("Logical type", dialect.title), rows)
 
 
+def file_types() -> str:
+    """What the writers make of one value of each logical type."""
+    rows = []
+    for logical in (each for each in example_types() if each.length is None):
+        columns = [Column("c", logical)]
+        value = convert(pa.array([_EXAMPLE_VALUES.get(logical.kind, "12")]), TEXT, logical)
+        batch, file = pa.record_batch([value], ["c"]), io.BytesIO()
+        write_parquet([[batch]], columns, lambda _, file=file: nullcontext(file))
+        stored = pq.read_metadata(file).schema.column(0)
+        meaning = re.sub(r", (is_from|force)\w+=\w+|^None$", "", str(stored.logical_type))
+        cells = (logical, f"{stored.physical_type} {meaning}", csv.encode(batch, columns).to_pybytes().decode())
+        rows.append([f"`{str(cell).strip()}`" for cell in cells])
+    return table(("Logical type", "Parquet", "CSV, for example"), rows)
+
+
 GENERATORS: dict[str, Callable[..., str]] = {
+    "file-types": file_types,
     "target-types": target_types,
 }
 
