@@ -91,6 +91,10 @@ def plan_route(chosen: Chosen, table: Table, stored: Stored, identity: str, targ
     ways = columns.ways(table)
     by_source = {way.source.name: way for way in ways if way.source}
     key = [by_source[name] for name in chosen.key]
+    for name in chosen.key:
+        if by_source[name].target.type.kind is Kind.JSON and not target.holds_files:
+            # The target may respell it, and its row would then count as deleted.
+            raise UsageError(f"Table {chosen.label!r}: the key {name!r} is JSON. Make it text with --type {name}=text.")
     key_is_unique = is_unique(key, table)
     cursor = by_source[chosen.cursor] if chosen.cursor else None
     if cursor is not None:

@@ -83,6 +83,7 @@ class _Attempt:
         table = settle(source, chosen)
         while True:
             route = plan_route(chosen, table, stored, source.identity, target)
+            target.statements(route.landing)  # so that a copy refuses whatever its plan does
             try:
                 return Transfer(route, self._context, lambda: self._done_reading(stored.name)).run()
             except Retype as retype:

@@ -55,13 +55,13 @@ class PostgresDialect(Dialect):
     def unstaged(self, column: StoredColumn, staged: str) -> str:
         return super().unstaged(column, f"trim_scale({staged})" if _has_our_zeros(column) else staged)
 
-    def survives(self, column: StoredColumn, staged: str) -> str:
+    def survives(self, column: StoredColumn, staged: str, *, is_key: bool = False) -> str:
         stored = self.unstaged(column, staged)
         if column.type.kind is Kind.JSON:
             return f"{stored} IS NOT NULL"  # `checks` has seen to the rest
         if column.type.kind is not Kind.TEXT:
             return super().survives(column, staged)
-        if catalog.is_long_numeric(column):
+        if catalog.is_long_numeric(column) and not is_key:
             # Zeros may be added after the point, but those in front of a code such as 007 would be lost.
             return f"{stored} = CAST({staged} AS numeric) AND {staged} !~ '^[+-]?0[0-9]'"
         return f"{_as_text(stored, column)} = {staged}"

@@ -26,6 +26,7 @@ _DOING = "use the PostgreSQL target"
 _SETTINGS = postgres_reader.TEXT_FORMS | {
     "client_encoding": "UTF8",
     "default_transaction_isolation": "read committed",  # to see the record of a run whose lock we waited for
+    "IntervalStyle": "postgres",  # the only one that the drivers can parse; `read` sets its own
     "jit": "off",  # it would compile each table's totals for longer than it saves
     "standard_conforming_strings": "on",
     # Limits that were set for an application's short transactions would end a long load. The connection's own stand.
@@ -114,6 +115,7 @@ class PostgresSession(Session):
     def read(self, statement: str, columns: Sequence[Column]) -> Batches:
         # Stopping early cancels the statement, which must not end a transaction around it.
         with postgres.translated_errors("target", _DOING), self._undone():
+            self._execute(f"SET LOCAL IntervalStyle = {postgres_reader.TEXT_FORMS['IntervalStyle']}")
             ((outline,), *_) = self._execute(f"EXPLAIN {statement}")[1]
             estimate = re.search(r" rows=(\d+) width=\d+\)$", outline)
             values = int(estimate[1]) * len(columns) if estimate else None

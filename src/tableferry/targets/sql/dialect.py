@@ -103,8 +103,8 @@ class Dialect(ABC):
         needs_cast = column.guarded or column.type.kind in (Kind.JSON, Kind.UUID)
         return f"CAST({staged} AS {column.declared})" if needs_cast else staged
 
-    def survives(self, column: StoredColumn, staged: str) -> str:
-        """The condition that a guarded column keeps this staged value."""
+    def survives(self, column: StoredColumn, staged: str, *, is_key: bool = False) -> str:
+        """The condition that a guarded column keeps this staged value. A key must even read back as it was spelled."""
         return f"CAST({self.unstaged(column, staged)} AS {self.staged_type(column)}) = {staged}"
 
     def loads_directly(self, columns: Sequence[StoredColumn]) -> bool:

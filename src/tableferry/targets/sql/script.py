@@ -168,7 +168,7 @@ class Script:
 
     def _cast_guard(self, column: StoredColumn) -> Guard:
         name = self._dialect.quote(column.name)
-        survives = self._dialect.survives(column, name)
+        survives = self._dialect.survives(column, name, is_key=column.name in self._landing.key)
         sql = f"SELECT {name} FROM {self.staged} WHERE {name} IS NOT NULL AND NOT COALESCE({survives}, FALSE) LIMIT 1"
         return Guard(sql, [column], "changed value")
 
