@@ -1,4 +1,4 @@
-"""What the conformance suite needs of a target. To join it, subclass `Database` or `Folder` and add a line to `registry`.
+"""What the conformance suite needs of a target. To join, subclass `Database` or `Folder` and add to `registry`.
 
 Nothing here reads through tableferry: a fault in a writer must not be hidden by the same fault in its reader.
 """

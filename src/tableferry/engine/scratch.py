@@ -34,7 +34,8 @@ def comparable(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBat
 
 
 def comparable_schema(columns: Sequence[Column]) -> pa.Schema:
-    return comparable(pa.RecordBatch.from_pylist([], arrow_schema(columns)), columns).schema
+    distinct = {column.name: column for column in columns}  # a cursor may be part of the key
+    return comparable(pa.RecordBatch.from_pylist([], arrow_schema(distinct.values())), columns).schema
 
 
 def listed(count: int, table: str = "") -> str:

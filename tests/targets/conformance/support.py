@@ -117,7 +117,7 @@ def differing_columns(destination, table, columns, rows):
 
 @contextlib.contextmanager
 def stepping_in(monkeypatch, destination, *, before_load=None, batches=None, before_commit=None):
-    """For each load in the block: `batches` may change a stream after its totals are taken, and the others are called."""
+    """For each load in the block, call these. `batches` may change a stream after its totals are taken."""
     target = target_class(resolve(destination.url, "target"))
     real_stage = target.stage
 

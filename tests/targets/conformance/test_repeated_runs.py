@@ -1,6 +1,6 @@
 """Merges, cursors, deletes and drift: after each run the target has what it should, each row once."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -17,6 +17,11 @@ NEW_ROWS = """
 INSERT INTO t VALUES (4, 'tied', '2024-01-01 09:01:00'), (5, 'late', '2024-01-01 09:00:00'), (6, 'unstamped', NULL),
     (7, 'newer', '2024-01-01 10:00:00')
 """
+CURSORS = {
+    "decimal(30,12)": [Decimal("-1"), Decimal("0.000000000001"), Decimal("0.000000000002")],
+    "date": [date.min, date(2024, 1, 1), date.max],
+    "text": ["B", "a'", "é"],
+}
 MERGE = {"mode": "merge", "cursor": "stamp"}
 APPEND = {"mode": "append", "cursor": "stamp"}
 
@@ -61,6 +66,18 @@ def test_a_trusted_cursor_with_no_key_appends_ties_once_and_a_full_refresh_start
 
     shop.copy(**options, full_refresh=True)
     assert shop.items() == ["ink", "ink", "pad", "clip"]
+
+
+@pytest.mark.parametrize("logical", CURSORS)
+def test_a_key_may_be_its_own_cursor(destination, tmp_path, logical):
+    table, columns, (late, seen, newer) = unique(), {"id": logical}, [(value,) for value in CURSORS[logical]]
+    options = {"mode": "append" if "sql" in destination.gaps else "merge", "key": "id", "cursor": "id"}
+    copy_values(destination, tmp_path, table, columns, [seen], **options)
+
+    report = copy_values(destination, tmp_path, table, columns, [late, seen, newer], **options)
+
+    assert destination.rows(table, columns) == [late, seen, newer]
+    assert report.rows == 2
 
 
 def test_an_instant_as_cursor_does_not_depend_on_the_time_zone(destination, tmp_path, time_zone):

@@ -67,6 +67,19 @@ def test_edge_values_arrive_unchanged_by_a_merge_and_are_read_back_unchanged(des
     assert (report.inserted, report.updated) == (len(rows) - 1, 1)
 
 
+@needs("sql")
+def test_edge_values_serve_as_keys(destination, tmp_path):
+    table = unique()
+    columns, rows = edge_table([case for case in kept_cases(destination) if CASES[case][0] != "json"])
+    options = {"mode": "merge", "key": list(columns)[1:], "deletes": "delete"}
+    copy_values(destination, tmp_path, table, columns, [(100 + id, *key) for id, *key in rows], **options)
+
+    report = copy_values(destination, tmp_path, table, columns, rows[1:], **options)
+
+    assert differing_columns(destination, table, columns, rows[1:]) == {}
+    assert (report.inserted, report.updated, report.deleted) == (0, len(rows) - 1, 1)
+
+
 @needs("files")
 def test_edge_values_arrive_unchanged_by_an_append_and_are_read_back_unchanged(destination, tmp_path):
     table, (columns, rows) = unique(), edge_table(kept_cases(destination))

@@ -19,7 +19,8 @@ SELECT c.relname::text, c.relkind IN ('r', 'p') AND NOT c.relrowsecurity,
     NOT (a.attnotnull OR t.typnotnull), a.atthasdef OR a.attidentity <> '' OR t.typdefault IS NOT NULL,
     a.attgenerated <> ''
 FROM pg_namespace n
-LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = ANY (%s::name[]) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
+LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = ANY (%s::name[])
+    AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
 LEFT JOIN pg_type t ON t.oid = a.atttypid
 WHERE n.nspname = %s ORDER BY c.relname, a.attnum
