@@ -191,7 +191,11 @@ def test_many_parts_load_and_nothing_else_does(redshift, table, tmp_path, sent, 
     monkeypatch.setattr(staging, "PART_BYTES", 1)
     monkeypatch.setattr("tableferry.targets.parts._ROW_GROUP_BYTES", 1)
     path, planted, seen = tmp_path / f"{table}.parquet", [], []
-    pq.write_table(pa.table({"n": range(300)}), path, row_group_size=100)
+    pq.write_table(pa.table({"n": range(300)}), path)
+    shaped = staging._Shaper.shaped
+    monkeypatch.setattr(
+        staging._Shaper, "shaped", lambda *given: (b.slice(at, 100) for b in shaped(*given) for at in (0, 100, 200))
+    )
 
     def plant(statement):
         if statement.startswith("COPY"):
@@ -202,6 +206,7 @@ def test_many_parts_load_and_nothing_else_does(redshift, table, tmp_path, sent, 
     sent.before = plant
     redshift.copy(path)
     assert stored(redshift, table) == [(number,) for number in range(300)]
+    assert sum(key.endswith(".parquet") for key in seen) == 3
     assert redshift.staged_keys() == planted
     in_bucket(redshift, planted[0])
 
