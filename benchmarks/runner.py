@@ -64,7 +64,7 @@ class Side:
 
     def prepare(self):
         """An untimed run: it loads the target that the case starts from, and warms the source's cache and ours."""
-        if self._keeps_target or self._tool is self._case.ours:
+        if self._keeps_target or self._tool.is_ours:
             with self._noting_peer_failure():
                 self._empty_target()
                 self._launch(tools.COMMAND if self._tool is tools.VERIFY else self._tool)
@@ -119,9 +119,8 @@ class Side:
         return cost if case.delay is None else cost | {"round_trips": distance.round_trips}
 
     def _variables(self):
-        home, temporary = self._root / "home", {}
-        if self._case.home == "cold":
-            home = self._folder / "home"
+        home = {"warm": BENCH, "cold": self._folder, "read-only": self._root}[self._case.home] / "home"
+        temporary = {}
         if self._case.home == "read-only" and self._tool.is_ours:
             home.touch()  # nothing can be made below a file, not even by root
             (self._root / "tmp").mkdir(exist_ok=True)
