@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -12,6 +13,7 @@ from seerdb.server.backends.postgres import PostgresBackend
 from tests.stand_ins.oracle import dialect, flashback, script
 
 READ_ONLY = re.compile(r"\s*SET\s+TRANSACTION\s+READ\s+ONLY\s*", re.IGNORECASE)
+SET_TIME_ZONE = re.compile(r"\s*ALTER\s+SESSION\s+SET\s+TIME_ZONE\s*=\s*'[^']*'", re.IGNORECASE)
 DICTIONARY = re.compile(r"all_(tab|con|views)", re.IGNORECASE)
 GATHER_STATISTICS = re.compile(r"\s*ANALYZE\s+TABLE\s+(\S+)\s+COMPUTE\s+STATISTICS\s*", re.IGNORECASE)
 
@@ -38,6 +40,8 @@ class Backend(PostgresBackend):
     def _execute_mended(self, sql, binds):
         if READ_ONLY.fullmatch(sql):
             return self._begin_read_only()
+        if zone := SET_TIME_ZONE.match(sql):
+            return self._set_time_zone(zone[0])
         if flashback.GET_NUMBER.fullmatch(sql):
             return self._system_change_number()
         if flashback.ENABLE.fullmatch(sql):
@@ -78,6 +82,14 @@ class Backend(PostgresBackend):
         self._conn.execute("SELECT 1")  # Oracle takes the snapshot now, PostgreSQL at the first query
         self._user_savepoint = True  # or seerdb would end the transaction after each query
         return Result()
+
+    def _set_time_zone(self, sql):
+        """seerdb ignores the zone if other settings follow it, and commits, which ALTER SESSION does not."""
+        self._release_read_locks()
+        if self._conn.info.transaction_status == TransactionStatus.IDLE:
+            return super().execute(sql)
+        with mock.patch.object(self._conn, "commit"):
+            return super().execute(sql)
 
     def _system_change_number(self):
         if self._login_user not in flashback.grantees:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import pyarrow as pa
 
+from tableferry import duck
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Cancelled, Misfit, SourceError
 from tableferry.schema import TEXT, Column, Table, arrow_schema
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
     from tableferry.sources.base import Batches
 
 _MOST_ROWS = 122_880
-# Left alone, DuckDB keeps what it has read until it has four fifths of the machine's memory.
-_MEMORY_LIMIT = "256MB"
+_THREADS = 2
 _HERE = "database_name = current_database()"
 _ENTRIES = f"""
 SELECT schema_name, table_name, false FROM duckdb_tables() WHERE {_HERE}
@@ -48,6 +48,8 @@ class DuckDBSource(SqlSource):
         self._name = str(endpoint)
         self._lock = threading.Lock()  # a second statement would end the result that is being read
         self._cancels = 0
+        if endpoint.kind == "duckdb" and endpoint.path is not None and not endpoint.path.is_file():
+            raise SourceError(f"There is no file {endpoint}. Check the path.")
         with self._using(f"open {endpoint}"), ExitStack() as resources:
             self._connection = self._connect(endpoint, resources)
             self._connection.execute("BEGIN TRANSACTION READ ONLY")
@@ -94,7 +96,7 @@ class DuckDBSource(SqlSource):
         table, cancels = selection.table, self._cancels
         rows = self._rows_per_batch(selection)
         with self._using(f"read {table.name}"):
-            for batch in evened(self._connection.execute(self.select(selection)).to_arrow_reader(rows)):
+            for batch in evened(self._connection.sql(self.select(selection)).to_arrow_reader(rows)):
                 if self._cancels != cancels:
                     raise Cancelled(f"The read of {table.name} was cancelled.")
                 arrays = [_mend(column, array) for column, array in zip(table.columns, batch.columns, strict=True)]
@@ -129,11 +131,10 @@ class DuckDBSource(SqlSource):
             connection.execute(f"USE {self.quote(database)}.{self.quote(schema)}")
         elif endpoint.opener is not None:
             connection = resources.enter_context(endpoint.opener())
-        elif endpoint.path is not None and endpoint.path.is_file():
-            settings = {**bounded_settings(resources), **endpoint.parameters}
-            connection = resources.enter_context(duckdb.connect(endpoint.path, read_only=True, config=settings))
         else:
-            raise SourceError(f"There is no file {endpoint}. Check the path.")
+            assert endpoint.path is not None
+            settings = {**private_settings(resources), **endpoint.parameters}
+            connection = resources.enter_context(duck.open_file(endpoint.path, settings, True, _THREADS))
         connection.execute("SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'")
         return connection  # type: ignore[no-any-return]
 
@@ -153,29 +154,25 @@ class DuckDBSource(SqlSource):
             yield
 
 
-def bounded_settings(resources: ExitStack) -> dict[str, Any]:
-    """For a database that we open: little memory, a private place to spill to, and no downloads."""
+def private_settings(resources: ExitStack) -> dict[str, str]:
+    """For a database that we open: it spills to a folder of ours, and sees none of our Python variables."""
     return {
-        "memory_limit": _MEMORY_LIMIT,
         "temp_directory": resources.enter_context(TemporaryDirectory(prefix="tableferry-")),
-        "autoinstall_known_extensions": False,
-        "python_enable_replacements": False,
-        "arrow_large_buffer_size": True,
+        "python_enable_replacements": "false",
+        "arrow_large_buffer_size": "true",
     }
 
 
 @contextmanager
 def failing_as(action: str) -> Iterator[None]:
     try:
-        yield
-    except (duckdb.Error, OSError, pa.ArrowException) as error:
-        cause = str(error).split("\n\n")[0].replace("\n", " ").rstrip(".")
-        advice = ""
-        if "Could not set lock" in cause or "different configuration" in cause:
-            advice = " Close the connection that is writing to it, or pass that connection as the source."
-        elif "Out of Memory" in cause:
-            advice = " To allow more, write duckdb:///FILE?memory_limit=4GB."
-        raise SourceError(f"Cannot {action}: {cause}.{advice}") from None
+        with duck.errors(SourceError):
+            try:
+                yield
+            except (OSError, pa.ArrowException) as error:  # how Arrow passes on DuckDB's errors
+                raise duckdb.Error(str(error)) from None
+    except SourceError as error:
+        raise SourceError(f"Cannot {action}. {error}", transient=error.transient) from None
 
 
 def _mend(column: Column, array: pa.Array) -> pa.Array:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import duckdb
 import pyarrow as pa
 
+from tableferry import duck
 from tableferry.endpoint import Endpoint
 from tableferry.schema import Kind, Table, arrow_schema
 from tableferry.sources.base import SourceOptions
-from tableferry.sources.duckdb.source import DuckDBSource, bounded_settings, failing_as
+from tableferry.sources.duckdb.source import DuckDBSource, failing_as, private_settings
 
 if TYPE_CHECKING:
     from tableferry.sources.base import Batches
@@ -25,8 +26,9 @@ def evaluate(batch: pa.RecordBatch, expression: str, action: str = "write a colu
     """The expression's value for each row."""
     with failing_as(action):
         if not hasattr(_thread, "connection"):
-            settings: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
-            _thread.connection = duckdb.connect(config=settings).execute("SET TimeZone = 'UTC'")
+            _thread.connection = duckdb.connect(config={**duck.settings(1), "temp_directory": ""}).execute(
+                "SET TimeZone = 'UTC'"
+            )
         result = _thread.connection.from_arrow(batch).project(expression).to_arrow_table()
         return result.column(0).combine_chunks()
 
@@ -42,6 +44,9 @@ class _Scans:
     def __init__(self, table: Table, read: Callable[[Table], Batches]) -> None:
         self._table, self._read = table, read
 
+    def __arrow_c_schema__(self) -> object:
+        return arrow_schema(self._table.columns).__arrow_c_schema__()
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         reader = pa.RecordBatchReader.from_batches(arrow_schema(self._table.columns), self._read(self._table))
         return reader.__arrow_c_stream__(requested_schema)
@@ -56,7 +61,7 @@ class QuerySource(DuckDBSource):
 
     def _connect(self, endpoint: Endpoint, resources: ExitStack) -> duckdb.DuckDBPyConnection:
         # One thread, so that the scans of a table keep to one batch at a time.
-        connection = resources.enter_context(duckdb.connect(config={**bounded_settings(resources), "threads": 1}))
+        connection = resources.enter_context(duckdb.connect(config={**duck.settings(1), **private_settings(resources)}))
         connection.execute("SET TimeZone = 'UTC'")
         for number, (name, table) in enumerate(self._tables.items()):
             connection.register(f"tableferry_files_{number}", _Scans(table, self._read_files))
@@ -65,5 +70,7 @@ class QuerySource(DuckDBSource):
                 + self.quote(c.name)
                 for c in table.columns
             ]
-            connection.execute(f"CREATE TEMP VIEW {self.quote(name)} AS SELECT {', '.join(typed)} FROM tableferry_files_{number}")
+            connection.execute(
+                f"CREATE TEMP VIEW {self.quote(name)} AS SELECT {', '.join(typed)} FROM tableferry_files_{number}"
+            )
         return connection
