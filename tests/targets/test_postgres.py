@@ -14,7 +14,7 @@ import tableferry
 from tableferry import CheckFailed, Refused, TargetError, UsageError, retry
 from tableferry.decode.native import Loop
 from tableferry.targets.postgres.session import PostgresSession
-from tests.targets.conformance.support import Shop, copy_values, differing_columns
+from tests.targets.conformance.support import Shop, copy_values, differing_columns, stepping_in
 from tests.targets.conformance.test_values import edge_table, kept_cases, random_table
 from tests.targets.destination import unique
 from tests.targets.fixtures.postgres import PostgreSQL
@@ -205,6 +205,47 @@ def test_the_wait_for_another_writer_ends(shop, monkeypatch):
             copy_to(shop.destination.url + "%20-clock_timeout%3D50", shop)
 
     assert shop.items() == ["pen", "ink", "theirs"]
+
+
+def test_a_connection_that_is_cut_during_the_copy_is_opened_again(shop, monkeypatch):
+    monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0)
+    shop.copy()
+    shop.stock("pad")
+    cuts = []
+
+    def cut_once(stream):
+        if not cuts:
+            ours = f"SELECT pid FROM pg_locks WHERE relation = '{shop.qualified}'::regclass AND mode LIKE 'ShareRow%'"
+            cuts.extend(shop.destination.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM ({ours}) l"))
+        yield from stream
+
+    with stepping_in(monkeypatch, shop.destination, batches=cut_once):
+        shop.copy()
+
+    assert cuts == [(True,)]
+    assert shop.items() == ["pad"]
+
+
+def test_the_widest_table_loads_and_a_wider_one_is_refused(database, tmp_path):
+    table, columns = unique(), {f"c{index}": "int16" for index in range(1601)}
+
+    with pytest.raises(Refused, match=r"1,600 columns.*--columns"):
+        copy_values(database, tmp_path, table, columns, [tuple(range(1601))])
+    copy_values(database, tmp_path, table, columns, [tuple(range(1601))], exclude_columns="c1600")
+
+    assert database.execute(f"SELECT * FROM {database.qualified(table)}") == [tuple(range(1600))]
+
+
+@pytest.mark.parametrize(
+    "document", ['"\\ud800"', '{"\\u0000": 1}', "[1e131072]", "1e-16384", '[{"a": 1, "\\u0061": 2}]']
+)
+def test_what_jsonb_would_reject_or_change_is_refused_by_value(database, tmp_path, document):
+    kept = ['"\\ud83d\\udea2"', '"\\\\u0000"', "1e131071", "1e-16383"]
+    table, columns = unique(), {"doc": "json"}
+    copy_values(database, tmp_path, table, columns, [(each,) for each in kept])
+
+    with pytest.raises(Refused, match="column 'doc': the value"):
+        copy_values(database, tmp_path, table, columns, [(document,)])
 
 
 @pytest.mark.slow

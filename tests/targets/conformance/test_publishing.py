@@ -122,7 +122,7 @@ def test_a_run_that_was_overtaken_changes_nothing(shop, monkeypatch, exists):
         if once.acquire(blocking=False):
             shop.copy(mode="replace", where="id = 2")
 
-    with stepping_in(monkeypatch, shop.destination, before_load=overtake), pytest.raises(Conflict, match="Run it"):
+    with stepping_in(monkeypatch, shop.destination, before_load=overtake), pytest.raises(Conflict, match="Another run"):
         shop.copy(mode="replace")
 
     assert shop.items() == ["ink"]

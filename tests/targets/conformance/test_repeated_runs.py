@@ -77,7 +77,7 @@ def test_a_key_may_be_its_own_cursor(destination, tmp_path, logical):
     report = copy_values(destination, tmp_path, table, columns, [late, seen, newer], **options)
 
     assert destination.rows(table, columns) == [late, seen, newer]
-    assert report.rows == 2
+    assert report.inserted == 2
 
 
 def test_an_instant_as_cursor_does_not_depend_on_the_time_zone(destination, tmp_path, time_zone):
