@@ -172,7 +172,7 @@ def test_an_empty_lob_is_not_null_although_it_is_sent_as_one(oracle, declared, e
 
 def test_large_lobs_are_fetched_a_few_at_a_time_and_small_ones_many(oracle, monkeypatch):
     sizes = [None, 10, 20_000, 600_000, 600_000]
-    name = table_of(oracle, "CLOB", [f"RPAD(TO_CLOB('x'), {size}, 'x')" if size else "NULL" for size in sizes])
+    name = oracle.table({"ID": "int16", "V": "text"}, [(n, size and "x" * size) for n, size in enumerate(sizes)])
     fetches, fetch_batches = [], reader.fetch_batches
 
     def watched(*arguments):

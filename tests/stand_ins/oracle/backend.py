@@ -27,7 +27,7 @@ class Backend(PostgresBackend):
         super().__init__(conninfo, **options)
 
     def execute(self, sql, binds=()):
-        return script.execute(sql, lambda scripted: self._execute_mended(scripted, binds))
+        return script.execute(sql, binds, lambda scripted: self._execute_mended(scripted, binds))
 
     def execute_many(self, sql, rows):
         return super().execute_many(dialect.translate(sql), rows)

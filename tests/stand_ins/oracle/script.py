@@ -1,4 +1,4 @@
-"""What PostgreSQL cannot be made to do, a test scripts. It sends `SCRIPT {json}` as a statement, with these keys:
+"""What PostgreSQL cannot be made to do, a test scripts. It runs `SCRIPT :rule`, binding JSON with these keys:
 
 match           a pattern; the rule holds, in every session, for the statements that contain it
 rewrite         [pattern, replacement] pairs, applied to the statement
@@ -18,7 +18,7 @@ from seerdb.common.tns import encode_error
 from seerdb.server import session
 from seerdb.server.backend import BackendError, Result
 
-PREFIX = "SCRIPT "
+STATEMENT = "SCRIPT :rule"
 MESSAGES = {
     28: "your session has been killed",
     1466: "unable to read data - table definition has changed",
@@ -30,10 +30,10 @@ _rules = []
 _session = threading.local()
 
 
-def execute(sql, run):
+def execute(sql, binds, run):
     """The result of `run(sql)`, as the rules change it."""
-    if sql.startswith(PREFIX):
-        _rules.append(json.loads(sql.removeprefix(PREFIX)))
+    if sql == STATEMENT:
+        _rules.append(json.loads(binds[0]))
         return Result()
     rules = [rule for rule in _rules if re.search(rule["match"], sql)]
     _session.fetch_error = _failure(rules, "fetch")

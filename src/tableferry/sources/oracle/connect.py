@@ -2,7 +2,9 @@
 
 import inspect
 import ssl
+import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -65,7 +67,7 @@ def connect(endpoint: Endpoint) -> oracledb.Connection:
         settings, tls = connect_parameters(endpoint, thick)
     advice = "Check the host and the port." + (f" {TLS_ADVICE}" if tls.mode != "off" else "")
     with failing_as(action, advice):
-        return oracledb.connect(params=settings)
+        return _log_in(settings)
 
 
 def connect_parameters(endpoint: Endpoint, thick: bool) -> tuple[oracledb.ConnectParams, Tls]:
@@ -103,6 +105,26 @@ def connect_parameters(endpoint: Endpoint, thick: bool) -> tuple[oracledb.Connec
             raise UsageError("Thick mode cannot use tls_ca. Put the authority in a wallet and add wallet_location=DIR.")
         settings.set(protocol="tcps", ssl_server_dn_match=tls.mode == "verify", ssl_context=_ssl_context(tls))
     return settings, tls
+
+
+def _log_in(settings: oracledb.ConnectParams) -> oracledb.Connection:
+    """The driver's timeout ends with the TCP handshake: it would wait for ever on a server that then says nothing."""
+    outcome: Future[oracledb.Connection] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(oracledb.connect(params=settings))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, name="oracle-login", daemon=True).start()
+    tries = len(_listed(settings.host)) * (1 + max(_listed(settings.retry_count)))
+    seconds = (tries + 1) * max(_listed(settings.tcp_connect_timeout)) + (tries - 1) * max(
+        _listed(settings.retry_delay)
+    )
+    if not wait([outcome], seconds).done:
+        raise TimeoutError(f"no answer in {seconds:g} seconds")
+    return outcome.result()
 
 
 def _start_thick_mode(endpoint: Endpoint) -> bool:
