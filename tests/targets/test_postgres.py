@@ -236,9 +236,18 @@ def test_the_widest_table_loads_and_a_wider_one_is_refused(database, tmp_path):
     assert database.execute(f"SELECT * FROM {database.qualified(table)}") == [tuple(range(1600))]
 
 
-@pytest.mark.parametrize(
-    "document", ['"\\ud800"', '{"\\u0000": 1}', "[1e131072]", "1e-16384", '[{"a": 1, "\\u0061": 2}]']
-)
+NOT_IN_JSONB = {
+    "half a pair": r'"\ud800"',
+    "nul": r'{"\u0000": 1}',
+    "huge": "[1e131072]",
+    "huge integer": "9" * 131_073,
+    "tiny": "1e-16384",
+    "a key in two spellings": r'[{"a": 1, "\u0061": 2}]',
+    "a colon to make up for the lost one": r'{"a": 1, "a": "\u003a"}',
+}
+
+
+@pytest.mark.parametrize("document", NOT_IN_JSONB.values(), ids=NOT_IN_JSONB)
 def test_what_jsonb_would_reject_or_change_is_refused_by_value(database, tmp_path, document):
     kept = ['"\\ud83d\\udea2"', '"\\\\u0000"', "1e131071", "1e-16383"]
     table, columns = unique(), {"doc": "json"}

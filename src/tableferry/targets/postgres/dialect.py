@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
-from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING
 
 from tableferry.records import digest
 from tableferry.schema import TEXTS, Column, Kind, Type
 from tableferry.targets import limits
 from tableferry.targets.base import Landing, StoredColumn
-from tableferry.targets.postgres import catalog
+from tableferry.targets.postgres import catalog, jsonb
 from tableferry.targets.sql import Dialect
 
 if TYPE_CHECKING:
     from tableferry.targets.base import Check
 
 _MICROSECONDS = {"day": 86_400_000_000, "hour": 3_600_000_000, "minute": 60_000_000, "microseconds": 1}
-_NOT_IN_JSONB = re.compile("[\0\ud800-\udfff]")
-# The limits of a numeric, which is how jsonb keeps a number.
-_MOST_WHOLE_DIGITS, _MOST_FRACTION_DIGITS = 131_072, 16_383
 
 
 class PostgresDialect(Dialect):
@@ -46,7 +41,7 @@ class PostgresDialect(Dialect):
 
     def checks(self, column: StoredColumn) -> list[Check]:
         if catalog.traits(column).base == "jsonb":
-            return [limits.exact_json(_fits_numeric, lambda string: not _NOT_IN_JSONB.search(string))]
+            return [jsonb.check]
         return [limits.without_nul] if column.type.kind is Kind.TEXT else []
 
     def staged_type(self, column: StoredColumn) -> str:
@@ -136,13 +131,3 @@ def _as_text(value: str, column: Column) -> str:
 def _has_our_zeros(column: StoredColumn) -> bool:
     """A numeric with no size would keep the trailing zeros that a decimal sized from the data has gained."""
     return column.declared == "numeric" and column.type.sized_from_data
-
-
-def _fits_numeric(spelling: str) -> bool:
-    if len(spelling) < _MOST_FRACTION_DIGITS and "e" not in spelling and "E" not in spelling:
-        return True
-    try:
-        number = Decimal(spelling)
-    except InvalidOperation:
-        return False
-    return number.adjusted() < _MOST_WHOLE_DIGITS and -int(number.as_tuple().exponent) <= _MOST_FRACTION_DIGITS
