@@ -30,6 +30,8 @@ CREATE MACRO sf_nanoseconds(x TIME) AS epoch_us(x)::HUGEINT * 1000,
     (x TIMESTAMP_NS) AS epoch_ns(x)::HUGEINT,
     (x TIMESTAMPTZ_NS) AS epoch_ns(x)::HUGEINT;
 
+-- DuckDB's own would round the numbers of what is JSON already.
+CREATE MACRO sf_variant(x) AS CASE typeof(x) WHEN 'JSON' THEN x::VARCHAR::JSON ELSE to_json(x) END;
 CREATE MACRO sf_typeof(x) AS CASE json_type(x)
     WHEN 'NULL' THEN 'NULL_VALUE' WHEN 'UBIGINT' THEN 'INTEGER' WHEN 'BIGINT' THEN 'INTEGER'
     WHEN 'DOUBLE' THEN CASE WHEN x::VARCHAR LIKE '%e%' THEN 'DOUBLE' WHEN x::VARCHAR LIKE '%.%' THEN 'DECIMAL'

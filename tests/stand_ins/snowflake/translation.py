@@ -74,7 +74,7 @@ def converted(value, target):
     if target.kind == "BINARY":
         return f"memory.sf_fit_binary(CAST({value} AS BLOB), {target.size})"
     if target.stored == "JSON":
-        return f"to_json({value})"
+        return f"memory.sf_variant({value})"
     value = f"CAST({value} AS {target.stored})"
     if target.kind.startswith("TIME") and target.second_digits < 6:
         return f"({value} - to_microseconds(microsecond({value}) % {10 ** (6 - target.second_digits)}))"
@@ -179,6 +179,7 @@ REWRITES = {
     exp.ByteLength: lambda session, node: _call("sf_octet_length", node.this),
     exp.Typeof: lambda session, node: _call("sf_typeof", node.this),
     exp.ToChar: lambda session, node: node if node.args.get("format") else _call("sf_text", node.this),
+    exp.JSONFormat: lambda session, node: exp.Var(this=f"CAST({_sql(node.this)} AS VARCHAR)"),
     exp.Collate: lambda session, node: exp.Var(this=f"decode(encode({_sql(node.this)}))"),
     exp.CountIf: lambda session, node: exp.Var(this=f"NULLIF({_sql(node)}, 0)"),
     exp.CurrentDatabase: _context("database"),
