@@ -77,6 +77,8 @@ def _features():
 def _doors():
     yield Case("doors", "mysql", "duckdb", DLT, 2, "python", ours=tools.PYTHON)
     yield Case("doors", "mysql", "duckdb", DLT, 2, "job-file", ours=tools.JOB_FILE)
+    for target in ["s3", "s3-csv"]:
+        yield Case("airflow", "mysql", target, tools.STOCK_OPERATOR, 10, "airflow", ours=tools.OPERATOR)
 
 
 def _shapes():

@@ -226,11 +226,12 @@ class Oracle(Database):
         return super().column_type(kind, is_key).replace("DECIMAL", "NUMBER").replace("VARCHAR", "VARCHAR2")
 
     def insert(self, table, columns, rows):
-        statement = f"INSERT INTO {table} VALUES ({', '.join(f':{n + 1}' for n in range(len(columns)))})"
-        with self.connect() as connection:
-            for batch in rows.to_arrow_reader(25):  # the stand-in takes no more than one packet of them
-                connection.cursor().executemany(statement, list(zip(*batch.to_pydict().values(), strict=True)))
-            connection.commit()
+        # As literals, because the stand-in takes minutes over many bound rows.
+        spelled = {"DATE": "'DATE ''' || {} || ''''", "VARCHAR": "'''' || replace({}, '''', '''''') || ''''"}
+        literals = ", ".join(spelled.get(kind, "{}").format(name) for name, kind in columns.items())
+        selects = [f"SELECT {row} FROM dual" for (row,) in rows.select(f"concat_ws(', ', {literals})").fetchall()]
+        batches = (" UNION ALL ".join(selects[start : start + 25]) for start in range(0, len(selects), 25))
+        self.execute(*(f"INSERT INTO {table} {batch}" for batch in batches))
 
 
 SOURCES = {"sqlite": SQLite, "mysql": MySQL, "postgres": PostgreSQL, "oracle": Oracle}

@@ -2,6 +2,7 @@
 
 import compileall
 import functools
+import os
 import sys
 import sysconfig
 from pathlib import Path
@@ -30,6 +31,14 @@ def peer_programs():
         pinned = ["--requirement", HERE / "requirements.txt", "--constraint", HERE / "constraints.txt"]
         run(uv, "pip", "install", "--compile-bytecode", "--python", environment, *pinned)
     return environment / "bin"
+
+
+def airflow_python():
+    """An interpreter that has Airflow, its Amazon and MySQL providers, pandas and tableferry."""
+    python = Path(os.environ.get("TABLEFERRY_BENCH_AIRFLOW") or CHECKOUT / ".venv-airflow/bin/python")
+    if not python.exists():
+        raise BenchmarkError(f"There is no {python}. Set TABLEFERRY_BENCH_AIRFLOW to a Python that has Airflow.")
+    return python.absolute()
 
 
 def compile_bytecode():

@@ -13,6 +13,7 @@ TITLES = {
     "stand-ins": "Against stand-ins, where only the client's cost counts",
     "features": "Cursor runs, verify, merge and masks",
     "doors": "Doors",
+    "airflow": "Airflow, where wall time is the task's own",
     "shapes": "Other shapes",
     "small": "Small tables",
     "distance": "Small tables, 20 ms away",
@@ -106,7 +107,7 @@ def _notes(result):
     if "failure" in peer:
         yield f"{peer['tool']} failed: `{peer['failure'].splitlines()[-1][:160]}`"
     if "difference" in peer:
-        yield f"{peer['tool']}'s result is not equal to the source: {peer['difference']}."
+        yield f"The peer's result is not equal to the source: {peer['difference']}."
 
 
 def _table(members):

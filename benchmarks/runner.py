@@ -21,10 +21,11 @@ from benchmarks.warehouses import WAREHOUSES
 def run_case(case, scale, runs, sample=None):
     """Medians for each side. A failure or a wrong result of tableferry's raises; a peer's is part of the result."""
     dataset = _dataset(case, scale * case.growth, sample)
+    source = dataset.url(case.source) if case.source else ""
     with ExitStack() as stack:
-        sides = {"ours": stack.enter_context(Side(case, case.ours, dataset))}
+        sides = {"ours": stack.enter_context(Side(case, case.ours, dataset, source))}
         if case.peer:
-            sides["peer"] = stack.enter_context(Side(case, case.peer, dataset))
+            sides["peer"] = stack.enter_context(Side(case, case.peer, dataset, source))
         for side in sides.values():
             side.prepare()
         for _ in range(runs):
@@ -42,12 +43,12 @@ def _dataset(case, scale, sample):
 
 
 class Side:
-    def __init__(self, case, tool, dataset):
+    def __init__(self, case, tool, dataset, source):
         self._case, self._tool, self._dataset = case, tool, dataset
         plain = tool is tools.PLAIN_COPY
         self._options = {} if plain else case.options
         self._keeps_target = case.start != "empty" and not plain
-        self._source = dataset.url(case.source) if case.source else ""
+        self._source = source
         self._target = None
         self._costs, self._notes = [], {}
 
@@ -115,6 +116,8 @@ class Side:
             command = tool.command(tools.Job(*urls, self._dataset.table_names, options, self._folder))
             before = server_cpu(servers)
             cost = measure(command, self._folder, self._variables(), case.cores)
+        if (own_account := self._folder / "seconds").exists():  # an Airflow task's, without Airflow's start-up
+            cost["wall"] = float(own_account.read_text())
         cost["server_cpu"] = server_cpu(servers) - before
         return cost if case.delay is None else cost | {"round_trips": distance.round_trips}
 

@@ -97,6 +97,10 @@ class S3Prefix(ParquetFolder):
         self._bucket.objects.filter(Prefix=self._prefix).delete()
 
 
+class S3CsvPrefix(S3Prefix, CsvFolder):
+    pass
+
+
 class PostgreSQLDatabase(Target):
     service = "postgres"
     _TABLES = "FROM pg_tables WHERE schemaname IN ('public', 'landed')"
@@ -130,5 +134,6 @@ TARGETS = {
     "parquet": ParquetFolder,
     "csv": CsvFolder,
     "s3": S3Prefix,
+    "s3-csv": S3CsvPrefix,
     "postgres": PostgreSQLDatabase,
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.environment import HERE, TABLEFERRY, peer_programs
+from benchmarks.environment import HERE, TABLEFERRY, airflow_python, peer_programs
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,24 @@ def _connectorx(split_on):
     return Tool("ConnectorX", command, is_rival=True)
 
 
+def _airflow_task(module):
+    def command(job):
+        form = job.options.get("format", "parquet")
+        script = HERE / "peers/airflow_task.py"
+        return [airflow_python(), script, job.source, job.target, *job.tables, module, f"--format={form}"]
+
+    return command
+
+
 DLT = Tool("dlt", lambda job: _peer("with_dlt.py", job, passing=["cursor"]), is_rival=True)
 CONNECTORX, CONNECTORX_UNSPLIT = _connectorx("id"), _connectorx("")
 ORACLEDB = Tool("python-oracledb", lambda job: _peer("with_oracledb.py", job, *job.tables), is_rival=True)
 DUCKDB = Tool("DuckDB alone", lambda job: _peer("with_duckdb.py", job, *job.tables), is_rival=True)
+STOCK_OPERATOR = Tool(
+    "the stock operator", _airflow_task("airflow.providers.amazon.aws.transfers.sql_to_s3"), is_rival=True
+)
 
+OPERATOR = Tool("tableferry", _airflow_task("tableferry.airflow.operators"), is_ours=True)
 COMMAND = Tool("tableferry", lambda job: _command_line("copy", job), is_ours=True)
 VERIFY = Tool("tableferry", lambda job: _command_line("verify", job), is_ours=True)
 HELP = Tool("tableferry", lambda job: [TABLEFERRY, "--help"], is_ours=True)
