@@ -1,6 +1,6 @@
 """Copy tables from operational databases into warehouses and files: fast, exact, all or nothing."""
 
-from tableferry.api import copy, plan, read_job_file, verify
+from tableferry.api import copy, list_tables, plan, publish_pieces, read_job_file, split, stage_piece, verify
 from tableferry.errors import (
     Cancelled,
     CheckFailed,
@@ -15,6 +15,7 @@ from tableferry.progress import Cancel, Progress
 from tableferry.results import (
     ColumnPlan,
     Difference,
+    Piece,
     Plan,
     Report,
     TablePlan,
@@ -30,6 +31,7 @@ __all__ = [
     "ColumnPlan",
     "Conflict",
     "Difference",
+    "Piece",
     "Plan",
     "Progress",
     "Refused",
@@ -43,7 +45,11 @@ __all__ = [
     "UsageError",
     "Verification",
     "copy",
+    "list_tables",
     "plan",
+    "publish_pieces",
     "read_job_file",
+    "split",
+    "stage_piece",
     "verify",
 ]

@@ -1,11 +1,13 @@
 """The Python door. The engine, and Arrow with it, is imported by the first call."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, Unpack
 
-from tableferry.job import Options, make_job
+from tableferry.errors import UsageError
+from tableferry.job import Job, Options, make_job
 from tableferry.progress import Cancel, Progress
-from tableferry.results import Plan, Report, Verification
+from tableferry.results import Piece, Plan, Report, Verification
 
 
 def copy(
@@ -48,3 +50,63 @@ def read_job_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     from tableferry import jobfile
 
     return jobfile.read(path)
+
+
+def list_tables(source: object, **options: Unpack[Options]) -> list[dict[str, Any]]:
+    """One entry for each table or query that the options choose, with its own options: `copy(tables=[entry])`."""
+    job = make_job(options)
+    from tableferry.engine.listing import list_entries
+
+    return list_entries(source, job)
+
+
+def split(
+    source: object, target: object, count: int, *, cancel: Cancel | None = None, **options: Unpack[Options]
+) -> list[Piece]:
+    """Cut one large table into up to `count` pieces, for `stage_piece` in any processes and then `publish_pieces`.
+
+    Pass all three the same options, with a `run_id`. There are no pieces if the table is too small to cut, or if only
+    its changes need copying; `publish_pieces` then does the whole copy.
+    """
+    job = _split_job(options)
+    from tableferry.engine import split
+
+    return split.split(source, target, job, count, cancel or Cancel())
+
+
+def stage_piece(
+    source: object,
+    target: object,
+    piece: Piece,
+    *,
+    progress: Progress | None = None,
+    cancel: Cancel | None = None,
+    **options: Unpack[Options],
+) -> int:
+    """Load and check one piece, out of sight, and return its rows. Calling it again changes nothing."""
+    job = _split_job(options)
+    from tableferry.engine import split
+
+    return split.stage_piece(source, target, job, piece, progress or Progress(), cancel or Cancel())
+
+
+def publish_pieces(
+    source: object,
+    target: object,
+    pieces: Sequence[Piece],
+    *,
+    progress: Progress | None = None,
+    cancel: Cancel | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Publish the pieces as one table, in one step. Any that is missing is staged first."""
+    job = _split_job(options)
+    from tableferry.engine.run import run
+
+    return run(source, target, job, progress or Progress(), cancel or Cancel(), pieces[0] if pieces else None)
+
+
+def _split_job(options: Options) -> Job:
+    if not options.get("run_id"):
+        raise UsageError("The steps of a split load find one another's pieces by run_id. Give them all the same one.")
+    return make_job(options)

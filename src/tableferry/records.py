@@ -15,7 +15,13 @@ Mode = Literal["replace", "append", "merge"]
 Format = Literal["parquet", "csv"]
 
 
-class Load(msgspec.Struct, frozen=True, kw_only=True):
+class Layout(msgspec.Struct, frozen=True):
+    """How a very large table was cut into pieces."""
+
+    chunks: list[str]
+
+
+class Load(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The record of one publish: a row of `_tableferry_loads`, or part of a manifest."""
 
     number: int  # 1 for a table's first load; a publish stops if its number has been taken
@@ -32,6 +38,9 @@ class Load(msgspec.Struct, frozen=True, kw_only=True):
     position: str | None = None  # the greatest cursor value so far, as text
     types: dict[str, str] = {}  # the logical type that each of the target's columns had in the source
     totals: dict[str, dict[str, str]] = {}  # by column and measure; as text, since JSON readers round long numbers
+    # For a load in pieces, how it was cut; and for one of those pieces, which snapshot it was read from.
+    layout: Layout | None = None
+    moment: str | None = None
 
 
 class Part(msgspec.Struct, frozen=True, omit_defaults=True):

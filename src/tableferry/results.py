@@ -1,7 +1,7 @@
 """What `copy`, `plan` and `verify` return. `to_dict` gives what `--json` prints."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from tableferry.errors import TableferryError
 from tableferry.records import Mode
@@ -85,6 +85,14 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         return {"ok": self.ok, "rows": self.rows, **asdict(self)}
+
+
+class Piece(TypedDict):
+    """One worker's share of a split table. Plain JSON, to pass between processes."""
+
+    index: int
+    chunks: list[str]
+    snapshot: str | None
 
 
 def with_report(failures: list[TableferryError], report: Report) -> TableferryError:

@@ -22,6 +22,7 @@ class Chosen:
     label: str  # what messages call it
     name: str  # what it should be called in the target
     pick: Pick
+    excluded: tuple[str, ...]
     types: dict[str, Type]
     masks: dict[str, Mask]
     key: tuple[str, ...]
@@ -187,6 +188,7 @@ def _choose_columns(table: Table, label: str, name: str, pick: Pick, references:
         label,
         name,
         pick,
+        excluded=tuple(dropped),
         types={c: parse_type(pick.types[typed]) for c, typed in optional("types", pick.types).items() if c in copied},
         masks={c: pick.mask[typed] for c, typed in optional("mask", pick.mask).items() if c in copied},
         key=required("key", pick.key) or (table.key if needs_key and copied.issuperset(table.key) else ()),

@@ -190,7 +190,8 @@ class Comparison:
                    FROM sides
                )
                SELECT our_print, their_print, kind, n::BIGINT AS n
-               FROM (UNPIVOT counts ON pending, changed, missing, surplus, unmatched INTO NAME kind VALUE n) WHERE n > 0"""
+               FROM (UNPIVOT counts ON pending, changed, missing, surplus, unmatched INTO NAME kind VALUE n)
+               WHERE n > 0"""
         )
 
     def _samples(self) -> list[Difference]:

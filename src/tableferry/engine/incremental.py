@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,11 +18,12 @@ import pyarrow.compute as pc
 
 from tableferry.convert import convert
 from tableferry.engine.filtered import TargetFilter
+from tableferry.engine.position import Position
 from tableferry.engine.route import ORDERED, Route
 from tableferry.engine.scratch import Scratch, comparable, listed, same
 from tableferry.engine.shape import Shaper
 from tableferry.errors import CheckFailed, Misfit, Refused
-from tableferry.schema import TEXT, TIMESTAMPS, Column, Kind
+from tableferry.schema import TIMESTAMPS, Column, Kind
 from tableferry.sources.base import Selection, Since
 from tableferry.targets.base import DELETED_AT, Target
 
@@ -47,7 +48,7 @@ class Increment:
         self._key = [way.target for way in route.key]
         self._cursor = route.cursor.target if route.cursor else None
         self._pair = [*self._key, *([self._cursor] if self._cursor else [])]
-        self._position = self._stored_position()
+        self._position = Position(self._cursor.type, route.position).value if self._cursor else None
         self._late_count = 0
         self._tied: Sequence[Column] = ()
         self._source_rows = 0
@@ -106,13 +107,6 @@ class Increment:
 
     def gone_keys(self) -> Batches:
         return self._scratch.read(f"SELECT {listed(len(self._key))} FROM gone", self._key)
-
-    def _stored_position(self) -> pa.Array | None:
-        if self._route.position is None or self._cursor is None:
-            return None
-        with suppress(Misfit):  # the column's type has changed under it
-            return convert(pa.array([self._route.position]), TEXT, self._cursor.type)
-        return None
 
     def _live_rows(self, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
         """The target's rows, but for those marked as deleted, which have to be sent again if they come back."""
@@ -179,7 +173,7 @@ class Increment:
         route, scratch, keys = self._route, self._scratch, len(self._key)
         source_is_empty = not self._source_rows
         scratch.rows(f"CREATE TABLE gone AS SELECT DISTINCT {listed(keys)} FROM differing WHERE in_source IS NULL")
-        if route.chosen.pick.where and scratch.count("gone"):
+        if route.chosen.pick.where and not route.owns_table and scratch.count("gone"):
             try:
                 self._keep_gone_in_filter(TargetFilter(route, scratch))
             except Refused:
@@ -225,7 +219,7 @@ class Increment:
             # JSON and unusual types may read back in another spelling, which would append their rows twice.
             plain = [column for column in columns if column.type.kind is not Kind.JSON and not column.guarded]
             columns = self._key if self._route.key_is_unique else plain or [cursor]
-        since = (cursor, self._route.position) if cursor.type.kind in ORDERED and _is_finite(self._position) else None
+        since = (cursor, self._route.position) if cursor.type.kind in ORDERED else None
 
         def at_position() -> Iterator[pa.RecordBatch]:
             with closing(self._live_rows([*columns, cursor], since)) as batches:

@@ -2,6 +2,7 @@
 
 from tableferry.engine.choose import Chosen
 from tableferry.engine.ends import Ends, endpoints, open_ends
+from tableferry.engine.pieces import can_catch_up, is_long_first_load, why_not_resumable
 from tableferry.engine.route import Route, plan_route, settle
 from tableferry.errors import Refused
 from tableferry.job import Job
@@ -28,6 +29,9 @@ def _table(ends: Ends, chosen: Chosen, stored: Stored) -> TablePlan:
     except Refused as refusal:
         return TablePlan(*heading, chosen.pick.mode, table.estimated_rows, notes=list(table.notes), error=str(refusal))
     notes = [*route.notes, *_incremental_notes(route)]
+    if is_long_first_load(route):
+        in_pieces = "Where the source can split it, it is staged in pieces, so that a failed load can go on."
+        notes.append(in_pieces if can_catch_up(route) else why_not_resumable(route))
     return TablePlan(*heading, route.mode, table.estimated_rows, route.column_plans, notes, statements)
 
 

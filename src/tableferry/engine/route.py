@@ -29,10 +29,12 @@ class Route:
     position: str | None  # where the last run's cursor stopped, if that still applies
     key_is_unique: bool
     notes: tuple[str, ...]
+    chunk: str | None = None  # when this is only a piece
+    owns_table: bool = False  # no other job's rows are in it, so a filter need not protect any
 
     @property
     def selection(self) -> Selection:
-        return Selection(self.table, self.chosen.pick.where)
+        return Selection(self.table, self.chosen.pick.where, chunk=self.chunk)
 
     @property
     def key(self) -> list[Way]:
@@ -70,7 +72,7 @@ def retyped(table: Table, found: Table) -> Table:
     """`table` with the types that a read of some of its columns found."""
     better = {column.name: column for column in found.columns}
     columns = tuple(better.get(column.name, column) for column in table.columns)
-    return replace(table, columns=columns, notes=tuple(dict.fromkeys(table.notes + found.notes)))
+    return replace(table, columns=columns, notes=found.notes)
 
 
 def origin_of(identity: str, chosen: Chosen) -> str:

@@ -1,32 +1,44 @@
 """A whole job: its tables side by side on one snapshot, and another try after a passing fault."""
 
+import logging
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from tableferry.engine.choose import Chosen
 from tableferry.engine.ends import Context, endpoints, open_ends
-from tableferry.engine.route import plan_route, retyped, settle
+from tableferry.engine.pieces import Pieces, can_catch_up, drop_spent_pieces, is_long_first_load, why_not_resumable
+from tableferry.engine.route import Route, plan_route, retyped, settle
 from tableferry.engine.shape import explain, is_large
 from tableferry.engine.transfer import Transfer
 from tableferry.errors import Cancelled, Misfit, TableferryError, UsageError
 from tableferry.job import Job
 from tableferry.progress import Cancel, Progress
-from tableferry.results import Report, TableReport, with_report
+from tableferry.records import Layout
+from tableferry.results import Piece, Report, TableReport, with_report
 from tableferry.retry import is_transient, retrying
 from tableferry.sources.base import Retype
 from tableferry.targets.base import RepeatedKey, Stored
 
+T = TypeVar("T")
 
-def run(source: object, target: object, job: Job, progress: Progress, cancel: Cancel) -> Report:
+log = logging.getLogger(__name__)
+
+
+def run(
+    source: object, target: object, job: Job, progress: Progress, cancel: Cancel, piece: Piece | None = None
+) -> Report:
+    """With a `piece`, the job's one table was split, and is published from what other processes have staged."""
     started = time.monotonic()
     source_at, target_at = endpoints(source, target)
     # What earlier tries published. A later one copies it again, so that all the tables are of one moment.
     published: dict[str, TableReport] = {}
 
     def attempt() -> Report:
-        with open_ends(source_at, target_at, job, cancel) as ends:
-            tables = _Attempt(Context(job, ends, progress, cancel), set(published))
+        with open_ends(source_at, target_at, job, cancel, snapshot=piece["snapshot"] if piece else None) as ends:
+            tables = _Attempt(Context(job, ends, progress, cancel), set(published), piece)
             reports = cancel.on_interrupt(tables.run)
         published.update({each.target: each for each in reports if each.status == "copied"})
         report = Report(job.run_id, ends.source.identity, str(target_at), time.monotonic() - started, reports)
@@ -42,8 +54,24 @@ def run(source: object, target: object, job: Job, progress: Progress, cancel: Ca
     return retrying(attempt, can_try_again, cancel.sleep)
 
 
+def on_route(context: Context, chosen: Chosen, stored: Stored, work: Callable[[Route], T]) -> T:
+    """Plan a table and work on it, again if its values turn out to need other types."""
+    source, target = context.ends.source, context.ends.target
+    table = settle(source, chosen)
+    while True:
+        route = plan_route(chosen, table, stored, source.identity, target)
+        target.statements(route.landing)  # so that a copy refuses whatever its plan does
+        try:
+            return work(route)
+        except Retype as retype:
+            table = retyped(table, retype.table)
+        except (Misfit, RepeatedKey) as problem:
+            raise explain(route, problem) from None
+
+
 class _Attempt:
-    def __init__(self, context: Context, again: set[str]) -> None:
+    def __init__(self, context: Context, again: set[str], piece: Piece | None) -> None:
+        self._piece = piece
         self._context = context
         self._again = again
         self._lock = threading.Lock()
@@ -62,7 +90,8 @@ class _Attempt:
         cancel = self._context.cancel
         try:
             cancel.check()
-            report = self._skipped(chosen, stored) or self._transfer(chosen, stored)
+            drop_spent_pieces(self._context.ends.target, stored)
+            report = self._skipped(chosen, stored) or on_route(self._context, chosen, stored, self._transfer)
         except TableferryError as error:
             failure = self._cancelled() or _naming(chosen, error)
             self.failures.append(failure)
@@ -78,18 +107,19 @@ class _Attempt:
         note = f"Run {self._context.job.run_id!r} has published it already. To load it again, use another run id."
         return TableReport(chosen.label, stored.name, "skipped", chosen.pick.mode, notes=[note])
 
-    def _transfer(self, chosen: Chosen, stored: Stored) -> TableReport:
-        source, target = self._context.ends.source, self._context.ends.target
-        table = settle(source, chosen)
-        while True:
-            route = plan_route(chosen, table, stored, source.identity, target)
-            target.statements(route.landing)  # so that a copy refuses whatever its plan does
-            try:
-                return Transfer(route, self._context, lambda: self._done_reading(stored.name)).run()
-            except Retype as retype:
-                table = retyped(table, retype.table)
-            except (Misfit, RepeatedKey) as problem:
-                raise explain(route, problem) from None
+    def _transfer(self, route: Route) -> TableReport:
+        def done_reading() -> None:
+            self._done_reading(route.landing.name)
+
+        context, report = self._context, None
+        if self._piece is not None and not route.is_incremental:
+            report = Pieces(route, context, context.job.run_id).publish(Layout(self._piece["chunks"]), done_reading)
+        elif is_long_first_load(route):
+            if can_catch_up(route):
+                report = Pieces(route, context).publish(None, done_reading)
+            if report is None:
+                log.info("%r: %s", route.landing.name, why_not_resumable(route))
+        return report or Transfer(route, context, done_reading).run()
 
     def _done_reading(self, name: str) -> None:
         """The snapshot goes with the last read, so that the source never waits for the target."""

@@ -9,18 +9,16 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-import pyarrow.compute as pc
+from msgspec import structs
 
-from tableferry.convert import convert
 from tableferry.engine.ends import Context
+from tableferry.engine.position import Position
 from tableferry.engine.route import Route
 from tableferry.engine.shape import Shaper
-from tableferry.errors import CheckFailed, Misfit
-from tableferry.records import Load
-from tableferry.render import render
+from tableferry.errors import CheckFailed
+from tableferry.records import Layout, Load
 from tableferry.results import TableReport
-from tableferry.schema import TEXT, Column
+from tableferry.schema import Column
 from tableferry.targets.base import Changes, Stage
 from tableferry.totals import Tally, Totals, first_difference
 
@@ -40,10 +38,12 @@ class Transfer:
         self._lock = threading.Lock()
         self._rows_read = 0
         self._open_streams = 0
-        self._greatest: list[pa.Array] = []
+        self._position = Position(route.cursor.target.type, route.position) if route.cursor else None
         self._increment: Increment | None = None
+        self.record: Load | None = None  # once it is published
 
-    def run(self) -> TableReport:
+    def run(self, *, layout: Layout | None = None, moment: str | None = None) -> TableReport:
+        """The arguments are for the record of a piece."""
         route, context, started = self._route, self._context, time.monotonic()
         landing, target = route.landing, context.ends.target
         context.progress.started(landing.name, route.table.estimated_rows if route.position is None else None)
@@ -65,7 +65,7 @@ class Transfer:
             self._check(landing.columns, self._tally.totals, held)
             if self._increment is not None:
                 self._increment.confirm()
-            changes = self._publish(stage)
+            changes = self._publish(stage, layout, moment)
         notes = [*route.notes, *context.ends.source.remarks(route.table)]
         return TableReport(
             route.chosen.label,
@@ -75,7 +75,7 @@ class Transfer:
             self._tally.totals.rows,
             **vars(changes or Changes()),
             gone=self._increment.gone if self._increment else None,
-            position=self._position(),
+            position=self._position.text if self._position else None,
             seconds=time.monotonic() - started,
             columns=route.column_plans,
             notes=notes + (self._increment.notes if self._increment else []),
@@ -92,33 +92,14 @@ class Transfer:
                     batch = self._increment.changed(batch)
                 if batch.num_rows:
                     self._tally.add(batch)
-                    if cursor is not None:
-                        self._note_greatest(batch.column(cursor.target.name))
+                    if cursor and self._position:
+                        self._position.advance(batch.column(cursor.target.name))
                     yield batch
         with self._lock:
             self._open_streams -= 1
             is_last = not self._open_streams
         if is_last and not self._context.job.verify:
             self._done_reading()
-
-    def _note_greatest(self, values: pa.Array) -> None:
-        if pa.types.is_floating(values.type):
-            values = values.filter(pc.is_finite(values))
-        with self._lock:
-            self._greatest = [_greatest(pa.concat_arrays([_greatest(values), *self._greatest]))]
-
-    def _position(self) -> str | None:
-        cursor, before = self._route.cursor, self._route.position
-        if cursor is None or not self._greatest:
-            return before
-        try:
-            old = convert(pa.array([before], pa.string()), TEXT, cursor.target.type)
-        except Misfit:  # the column's type has changed under it
-            old = pa.nulls(1, cursor.target.type.arrow)
-        position: str | None = render(_greatest(pa.concat_arrays([old, *self._greatest])), cursor.target.type)[
-            0
-        ].as_py()
-        return position
 
     def _check(self, columns: Sequence[Column], sent: Totals, held: Totals) -> None:
         if (difference := first_difference(columns, sent, held)) is not None:
@@ -127,7 +108,7 @@ class Transfer:
                 "Run again, and if it fails again please report it."
             )
 
-    def _publish(self, stage: Stage) -> Changes | None:
+    def _publish(self, stage: Stage, layout: Layout | None, moment: str | None) -> Changes | None:
         """None if there is nothing to publish."""
         increment, landing = self._increment, self._route.landing
         if increment is not None:
@@ -138,7 +119,16 @@ class Transfer:
             if landing.deletes != "keep":
                 self._load_gone(stage, increment)
         self._context.cancel.check()
-        return stage.publish(self._record(), self._approve if self._context.job.verify else None)
+        totals = self._tally.totals
+        measured = {
+            column.name: {str(measure): str(value) for measure, value in measures.items() if value}
+            for column, measures in zip(landing.columns, totals.columns, strict=True)
+        }
+        record = record_of(self._route, self._context, totals.rows, self._position.text if self._position else None)
+        record = structs.replace(record, totals=measured, layout=layout, moment=moment)
+        changes = stage.publish(record, approval(self._route, self._context) if self._context.job.verify else None)
+        self.record = record
+        return changes
 
     def _load_gone(self, stage: Stage, increment: Increment) -> None:
         columns = self._route.landing.key_columns
@@ -152,35 +142,26 @@ class Transfer:
         held = stage.load_gone([keys()])
         self._check(columns, tally.totals, held)
 
-    def _approve(self, read: Reader) -> None:
-        from tableferry.engine.verify import require_equal
 
-        require_equal(self._route, self._context, read)
-        self._done_reading()
+def approval(route: Route, context: Context) -> Callable[[Reader], None]:
+    from tableferry.engine.verify import require_equal
 
-    def _record(self) -> Load:
-        route, totals = self._route, self._tally.totals
-        last = route.landing.stored.last
-        return Load(
-            number=last.number + 1 if last else 1,
-            run_id=self._context.job.run_id,
-            mode=route.mode,
-            source=self._context.ends.source.identity,
-            source_table=route.chosen.label,
-            rows=totals.rows,
-            loaded_at=datetime.now(UTC),
-            origin=route.origin,
-            recipe=route.recipe,
-            cursor=route.chosen.cursor,
-            position=self._position(),
-            types={way.target.name: str(way.wanted) for way in route.ways if way.source},
-            totals={
-                column.name: {str(measure): str(value) for measure, value in measures.items() if value}
-                for column, measures in zip(route.landing.columns, totals.columns, strict=True)
-            },
-        )
+    return lambda read: require_equal(route, context, read)
 
 
-def _greatest(values: pa.Array) -> pa.Array:
-    """As an array of one, which is NULL if there is no value."""
-    return pa.repeat(pc.max(values), 1)
+def record_of(route: Route, context: Context, rows: int, position: str | None) -> Load:
+    last = route.landing.stored.last
+    return Load(
+        number=last.number + 1 if last else 1,
+        run_id=context.job.run_id,
+        mode=route.mode,
+        source=context.ends.source.identity,
+        source_table=route.chosen.label,
+        rows=rows,
+        loaded_at=datetime.now(UTC),
+        origin=route.origin,
+        recipe=route.recipe,
+        cursor=route.chosen.cursor,
+        position=position,
+        types={way.target.name: str(way.wanted) for way in route.ways if way.source},
+    )

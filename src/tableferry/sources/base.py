@@ -81,6 +81,8 @@ class Source(ABC):
     identity: str
     # What another process passes in `SourceOptions` to read this very moment, if the source can share it.
     snapshot: str | None = None
+    # Whether that works after `close` too.
+    snapshot_outlives_us: bool = False
 
     @abstractmethod
     def __init__(self, endpoint: Endpoint, options: SourceOptions) -> None: ...

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from tableferry.endpoint import Endpoint
@@ -72,8 +73,8 @@ class Landing:
     deletes: Literal["keep", "delete", "mark"] = "keep"
     sort_key: tuple[str, ...] = ()
     dist_key: str | None = None
-    # A table of ours with the same columns that already holds the checked rows. It is dropped once they are published.
-    staged_in: str | None = None
+    # Tables of ours with the same columns that between them already hold the checked rows.
+    staged_in: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -174,6 +175,14 @@ class Target(ABC):
 
         `since` is a column and a value's text: the target may leave out rows where the column is less or NULL.
         """
+
+    def drop(self, names: Sequence[str]) -> None:
+        """Drop tables of our own, if they exist. Never called on a target that holds files."""
+        raise NotImplementedError
+
+    def loaded_before(self, prefix: str, moment: datetime) -> list[str]:
+        """The existing tables whose names start with `prefix`, and that have had no load since. Likewise."""
+        raise NotImplementedError
 
     def cancel(self) -> None:
         """Make the statements now running fail soon. Called from another thread."""

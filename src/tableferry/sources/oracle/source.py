@@ -35,6 +35,8 @@ _SAMPLED_ROWS = 200_000
 
 
 class OracleSource(SqlSource):
+    snapshot_outlives_us = True
+
     def __init__(self, endpoint: Endpoint, options: SourceOptions) -> None:
         self._endpoint = endpoint
         self._options = options

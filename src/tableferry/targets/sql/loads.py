@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -26,6 +26,7 @@ _COLUMNS = {
     "cursor_position": TEXT,
     "record": TEXT,  # the whole `Load` as JSON; the other columns repeat parts of it for queries
 }
+_MOST_OLD_TABLES = 1000
 _LONGEST_RECORD = 65_000  # Redshift's text ends at 65,535 bytes
 
 
@@ -51,6 +52,15 @@ class LoadsTable:
         )
         return self._dialect.bindable(statement), [*names, run_id]
 
+    def select_before(self, prefix: str, moment: datetime) -> tuple[str, list[object]]:
+        """The tables named with this prefix whose last record is older than `moment`, newest first."""
+        statement = (
+            f"SELECT table_name FROM {self._table} WHERE LEFT(table_name, {len(prefix)}) = {BOUND} GROUP BY table_name "
+            f"HAVING MAX(loaded_at_utc) < CAST({BOUND} AS {self._dialect.type_name(TIMESTAMP)}) "
+            f"ORDER BY MAX(loaded_at_utc) DESC LIMIT {_MOST_OLD_TABLES}"
+        )
+        return self._dialect.bindable(statement), [self._dialect.land(prefix), _utc_text(moment)]
+
     def with_records(self, tables: Sequence[Stored], rows: Sequence[Sequence[Any]], run_id: str) -> list[Stored]:
         by_name = {table.name: table for table in tables}
         for name, version, record in rows:
@@ -71,9 +81,13 @@ class LoadsTable:
         )
 
     def parameters(self, name: str, load: Load) -> list[object]:
-        loaded_at = load.loaded_at.astimezone(UTC).replace(tzinfo=None).isoformat(" ")
+        loaded_at = _utc_text(load.loaded_at)
         summary = (load.number, load.run_id, load.mode, load.source, load.source_table, load.rows, loaded_at)
         return [records.FORMAT_VERSION, name, *summary, load.position, _encode(load), name, load.number]
+
+
+def _utc_text(moment: datetime) -> str:
+    return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ")
 
 
 def _encode(load: Load) -> str:

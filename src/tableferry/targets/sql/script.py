@@ -50,7 +50,8 @@ class Script:
         )
         self.gone = self._temporary("gone") if landing.deletes != "keep" else None
         if landing.staged_in:
-            self.staged = dialect.table(landing.staged_in)
+            selects = (f"SELECT {self._names} FROM {dialect.table(name)}" for name in landing.staged_in)
+            self.staged = f"({' UNION ALL '.join(selects)})"
         else:
             self.staged = self.table if self.direct else self._temporary("stage")
 
@@ -60,7 +61,9 @@ class Script:
         return self._dialect.create_temporary(self.staged, self._landing.columns)
 
     def totals(self) -> TotalsQuery:
-        return TotalsQuery(self._dialect, self.staged, () if self._landing.staged_in else self._landing.columns)
+        if self._landing.staged_in:  # their values were checked as they were loaded
+            return TotalsQuery(self._dialect, f"{self.staged} s", ())
+        return TotalsQuery(self._dialect, self.staged, self._landing.columns)
 
     def guards(self) -> list[Guard]:
         guards = [self._cast_guard(column) for column in self._landing.columns if column.guarded]
@@ -91,9 +94,6 @@ class Script:
             return [*map(Step, first), Step(last, "inserted")]
         return self._merge(select, insert) + self._deletes()
 
-    def after_publish(self) -> list[str]:
-        return [f"DROP TABLE IF EXISTS {self.staged}"] if self._landing.staged_in else []
-
     def clean_up(self) -> list[str]:
         temporary = [self.staged] * bool(self.before_load()) + ([self.gone] if self.gone else [])
         return [statement for table in temporary for statement in self._dialect.drop_temporary(table)]
@@ -111,12 +111,7 @@ class Script:
         guards = [guard.sql for guard in self.guards()]
         record, steps = [LoadsTable(dialect).insert()], [step.sql for step in self.steps()]
         closing = [*(steps + record if dialect.records_last else record + steps), "COMMIT"]
-        return (
-            (opening + load if self.direct else load + guards + opening)
-            + closing
-            + self.after_publish()
-            + self.clean_up()
-        )
+        return (opening + load if self.direct else load + guards + opening) + closing + self.clean_up()
 
     def _temporary(self, purpose: str) -> str:
         return self._dialect.temporary_table(self._dialect.land(f"{OWN_PREFIX}{purpose}_{digest(self._landing.name)}"))
@@ -136,7 +131,7 @@ class Script:
     def _rows(self) -> str:
         if not self._picks_winners:
             return f"{self.staged} s"
-        ranked = f"SELECT {self._names}, ROW_NUMBER() OVER ({self._window()}) AS tableferry_rank FROM {self.staged}"
+        ranked = f"SELECT {self._names}, ROW_NUMBER() OVER ({self._window()}) AS tableferry_rank FROM {self.staged} s"
         return f"(SELECT {self._names} FROM ({ranked}) r WHERE tableferry_rank = 1) s"
 
     def _key(self) -> str:
@@ -155,7 +150,7 @@ class Script:
         keys = ", ".join(self._dialect.quote(column.name) for column in self._landing.key_columns)
         ranked = (
             f"SELECT {self._names}, RANK() OVER ({self._window()}) AS tableferry_rank, "
-            f"COUNT(*) OVER (PARTITION BY {self._key()}) AS tableferry_rows FROM {self.staged}"
+            f"COUNT(*) OVER (PARTITION BY {self._key()}) AS tableferry_rows FROM {self.staged} s"
         )
         # Not DISTINCT, which would take 'a' and 'a ' for one value in Redshift.
         whole_row = self._identity(self._landing.columns)

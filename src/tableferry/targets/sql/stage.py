@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -21,8 +20,6 @@ from tableferry.totals import Totals
 
 if TYPE_CHECKING:
     from tableferry.targets.base import Batches, Reader, Streams
-
-log = logging.getLogger(__name__)
 
 
 class SqlStage(Stage):
@@ -54,12 +51,7 @@ class SqlStage(Stage):
     def publish(self, record: Load, approve: Callable[[Reader], None] | None = None) -> Changes:
         self._run_guards()
         self._session.run_all(self._script.before_transaction())
-        changes = retrying(lambda: self._transact(record, approve), when=self._can_transact_again)
-        try:
-            self._session.run_all(self._script.after_publish())
-        except TargetError as error:
-            log.warning("%s is published, but its staged rows could not be dropped: %s", self._landing.name, error)
-        return changes
+        return retrying(lambda: self._transact(record, approve), when=self._can_transact_again)
 
     def end(self) -> None:
         """Undo what was not published. If this raises, the session is unfit for further use."""

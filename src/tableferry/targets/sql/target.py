@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from tableferry.endpoint import Endpoint
@@ -105,6 +106,15 @@ class SqlTarget(Target):
             statement += f" WHERE {dialect.quote(column.name)} >= CAST('{value}' AS {dialect.type_name(column.type)})"
         with self.sessions.connection() as session:
             yield from session.read(statement, columns)
+
+    def drop(self, names: Sequence[str]) -> None:
+        with self.sessions.connection() as session:
+            session.run_all([f"DROP TABLE IF EXISTS {self.dialect.table(name)}" for name in names])
+
+    def loaded_before(self, prefix: str, moment: datetime) -> list[str]:
+        with self.sessions.connection() as session:
+            names = [name for (name,) in session.rows(*LoadsTable(self.dialect).select_before(prefix, moment))]
+            return list(session.tables(names)[1]) if names else []
 
     def cancel(self) -> None:
         for session in self.sessions.busy:

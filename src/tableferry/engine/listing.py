@@ -1,0 +1,37 @@
+"""A job taken apart into jobs of one table each, for a scheduler to spread."""
+
+from contextlib import closing
+from typing import Any
+
+import msgspec
+
+from tableferry.endpoint import resolve
+from tableferry.engine.choose import Chosen, choose
+from tableferry.engine.names import require_distinct
+from tableferry.job import Job, Pick
+from tableferry.sources import open_source
+from tableferry.sources.base import SourceOptions
+
+
+def list_entries(source: object, job: Job) -> list[dict[str, Any]]:
+    with closing(open_source(resolve(source, "source"), SourceOptions())) as opened:
+        chosen = choose(opened, job)
+    labels, names = [each.label for each in chosen], [each.name for each in chosen]
+    require_distinct(labels, names, "Tables", "Rename one with -t OLD=NEW.")
+    return [_entry(each) for each in chosen]
+
+
+def _entry(chosen: Chosen) -> dict[str, Any]:
+    """Options that name columns keep only this table's, since alone it would refuse the others as typos."""
+    pick = chosen.pick
+    own = msgspec.structs.replace(
+        pick,
+        table=None if pick.query else chosen.label,
+        name=chosen.name,
+        columns=tuple(column.name for column in chosen.table.columns) if pick.columns else (),
+        exclude_columns=() if pick.columns else chosen.excluded,
+        types={name: str(wanted) for name, wanted in chosen.types.items()},
+        mask=chosen.masks,
+    )
+    unset = msgspec.to_builtins(Pick())
+    return {name: value for name, value in msgspec.to_builtins(own).items() if value != unset[name]}

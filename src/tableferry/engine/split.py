@@ -1,0 +1,61 @@
+"""One large table over several processes: one splits it, each stages a piece, and one publishes them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from tableferry.engine.ends import Context, endpoints, open_ends
+from tableferry.engine.pieces import MOST_PIECES, Pieces, can_catch_up, plan_layout
+from tableferry.engine.route import Route
+from tableferry.engine.run import on_route
+from tableferry.errors import Refused, UsageError
+from tableferry.job import Job
+from tableferry.progress import Cancel, Progress
+from tableferry.records import Layout
+from tableferry.results import Piece
+
+T = TypeVar("T")
+
+
+def split(source: object, target: object, job: Job, count: int, cancel: Cancel) -> list[Piece]:
+    if not 1 <= count <= MOST_PIECES:
+        raise UsageError(f"A table can be split into 1 to {MOST_PIECES} pieces, not {count}.")
+    with _one_table(source, target, job, Progress(), cancel, None) as context:
+        ends = context.ends
+        if ends.target.holds_files:
+            raise UsageError("Only a load into a database can be split. Copy to files in one task, with more workers.")
+
+        def plan(route: Route) -> list[Piece]:
+            if route.is_incremental or route.landing.stored.has_run:
+                return []
+            layout = plan_layout(route, context, count)
+            snapshot = ends.source.snapshot if ends.source.snapshot_outlives_us else None
+            if snapshot is None and not can_catch_up(route):
+                raise Refused(
+                    f"Table {route.chosen.label!r} cannot be split: this source has no snapshot that other workers "
+                    "can share. Use --mode merge with a --cursor, which brings the pieces up to one moment."
+                )
+            chunks = layout.chunks if layout else []
+            return [Piece(index=index, chunks=chunks, snapshot=snapshot) for index in range(len(chunks))]
+
+        return _on_route(context, plan)
+
+
+def stage_piece(source: object, target: object, job: Job, piece: Piece, progress: Progress, cancel: Cancel) -> int:
+    with _one_table(source, target, job, progress, cancel, piece["snapshot"]) as context:
+        layout = Layout(piece["chunks"])
+        return _on_route(context, lambda route: Pieces(route, context, job.run_id).stage(layout, piece["index"]))
+
+
+@contextmanager
+def _one_table(
+    source: object, target: object, job: Job, progress: Progress, cancel: Cancel, snapshot: str | None
+) -> Iterator[Context]:
+    with open_ends(*endpoints(source, target), job, cancel, snapshot=snapshot) as ends:
+        if len(ends.tables) != 1:
+            raise UsageError(f"Only one table can be split, and these options choose {len(ends.tables)}.")
+        yield Context(job, ends, progress, cancel)
+
+
+def _on_route(context: Context, work: Callable[[Route], T]) -> T:
+    return context.cancel.on_interrupt(lambda: on_route(context, *context.ends.tables[0], work))
