@@ -2,6 +2,10 @@
 
 import itertools
 import json
+import os
+import signal
+import subprocess
+import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -360,3 +364,44 @@ def test_an_opener_gives_the_schema_and_keeps_its_query_tag(table, watch):
     tableferry.copy(table.holding(id=[1]).file, opener)
     assert (table.rows(), tags) == ([(1,)], ["dag"])
     assert all(connection.is_closed() for connection in opened)
+
+
+KILLED_RUN = """
+import os, signal, sys, tableferry
+from snowflake.connector.cursor import SnowflakeCursor
+execute = SnowflakeCursor.execute
+def die_before_commit(cursor, statement, *arguments, **options):
+    if statement == "COMMIT":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return execute(cursor, statement, *arguments, **options)
+SnowflakeCursor.execute = die_before_commit
+tableferry.copy(sys.argv[1], sys.argv[2], schema=sys.argv[3], mode="append", run_id="nightly")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)  # the real service keeps a dead client's lock for five minutes
+def test_a_run_that_is_killed_with_the_lock_is_run_again_and_leaves_nothing(table, tmp_path):
+    snowflake, scratch = table.snowflake, tmp_path / "scratch"
+    scratch.mkdir()
+    table.holding(id=[1]).copy(mode="append")
+    before = snowflake.table_names()
+    command = [sys.executable, "-c", KILLED_RUN, table.holding(id=[2]).file, snowflake.url, snowflake.schema]
+    assert subprocess.run(command, env=os.environ | {"TMPDIR": str(scratch)}).returncode == -signal.SIGKILL
+    assert table.rows() == [(1,)]
+    for _ in range(2):
+        table.copy(mode="append", run_id="nightly")
+    assert table.rows() == [(1,), (2,)]
+    assert (snowflake.table_names(), list(scratch.iterdir())) == (before, [])
+
+
+@pytest.mark.slow
+def test_32_runs_start_on_a_missing_schema_at_once(snowflake, tmp_path):
+    schema = unique("crowded")
+    tables = [Table(snowflake, tmp_path).holding(id=[number]) for number in range(32)]
+    with ThreadPoolExecutor(len(tables)) as pool:
+        list(pool.map(lambda table: table.copy(schema=schema), tables))
+    found = snowflake.execute(" UNION ALL ".join(f"SELECT id FROM {schema}.{table.name}" for table in tables))
+    [(records,)] = snowflake.execute(f"SELECT COUNT(*) FROM {schema}._tableferry_loads")
+    snowflake.execute(f"DROP SCHEMA {schema}")
+    assert (sorted(found), records) == ([(number,) for number in range(32)], 32)

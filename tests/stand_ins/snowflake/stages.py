@@ -91,7 +91,15 @@ def put(session, statement):
         "autoCompress": options.get("AUTO_COMPRESS", True),
         "sourceCompression": options.get("SOURCE_COMPRESSION", "auto_detect").lower(),
         "overwrite": options.get("OVERWRITE", False),
-        "stageInfo": {"locationType": "GCS", "location": "stage/", "region": "", "creds": {}, "presignedUrl": url},
+        "stageInfo": {
+            "locationType": "GCS",
+            "location": "stage/",
+            "region": "",
+            "creds": {},
+            "presignedUrl": url,
+            # Should the connector lose that URL, it turns to this, and otherwise to Google.
+            "endPoint": session.origin.partition("://")[2],
+        },
     }
 
 

@@ -191,8 +191,8 @@ class SnowflakeDialect(Dialect):
 
 
 def literal(text: str) -> str:
-    """For where Snowflake binds no values."""
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+    """For where Snowflake binds no values. Connector 4 takes any quote, even an escaped one, to end a PUT's path."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\x27") + "'"
 
 
 def field_name(index: int) -> str:
