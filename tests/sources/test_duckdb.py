@@ -105,3 +105,15 @@ def test_an_embedded_copy_is_sent_on_without_its_records(tmp_path):
         assert (
             connection.execute("FROM a.t ORDER BY n").fetchall() == connection.execute("FROM c.t ORDER BY n").fetchall()
         )
+
+
+@pytest.mark.slow
+def test_long_values_after_many_short_ones_are_read_in_little_memory(tmp_path):
+    path = tmp_path / "wide.duckdb"
+    with duckdb.connect(path) as connection:
+        connection.execute("CREATE TABLE t AS SELECT range AS n, 'short' AS v FROM range(500)")
+        connection.execute("INSERT INTO t SELECT 500 + range, repeat(md5(range::VARCHAR), 8192) FROM range(600)")
+        connection.execute("DELETE FROM t WHERE n % 100 = 7")
+    with opened(f"duckdb:///{path}?memory_limit=128MB") as source:
+        found = [n for batch in source.read(select(source, "t")) for n in batch["n"].to_pylist()]
+    assert found == [n for n in range(1100) if n % 100 != 7]

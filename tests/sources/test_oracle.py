@@ -186,7 +186,13 @@ def test_large_lobs_are_fetched_a_few_at_a_time_and_small_ones_many(oracle, monk
         assert [longest for _, longest in fetches] == [10, 20_000, 600_000]
         assert fetches[0][0] > 1000
         assert all(rows * longest < 16 << 20 for rows, longest in fetches)
-        assert len(read(source, select(source, name, where="ROWNUM <= 3"))) == 3
+
+
+def test_a_condition_that_counts_rows_is_read_in_one_piece(oracle):
+    name = table_of(oracle, "NUMBER(1)", range(4))
+    with oracle.open(workers=2) as source:
+        assert len(source.split(select(source, name), 2)) == 2
+        assert source.split(select(source, name, where="rownum <= 3"), 2) == []
 
 
 def test_invisible_columns_come_last_and_odd_names_stay_names(oracle):

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from tableferry import duck
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Cancelled, Misfit, SourceError
 from tableferry.schema import TEXT, Column, Table, arrow_schema
-from tableferry.sources.base import BATCH_BYTES, Entry, Selection, SourceOptions
+from tableferry.sources.base import Entry, Selection, SourceOptions
 from tableferry.sources.batches import evened
 from tableferry.sources.duckdb import columns
 from tableferry.sources.sql import SqlSource
@@ -27,7 +28,9 @@ from tableferry.sources.values import retyped
 if TYPE_CHECKING:
     from tableferry.sources.base import Batches
 
-_MOST_ROWS = 122_880
+_VECTOR_ROWS = 2048
+_SCAN_BYTES = 32 << 20
+_FEWEST_ROWS = 32  # each stretch is a query
 _THREADS = 2
 _HERE = "database_name = current_database()"
 _ENTRIES = f"""
@@ -41,6 +44,13 @@ SELECT schema_name, table_name, estimated_size, constraint_column_names FROM duc
 LEFT JOIN (SELECT table_oid, constraint_column_names FROM duckdb_constraints()
            WHERE {_HERE} AND constraint_type = 'PRIMARY KEY') USING (table_oid)
 WHERE {_HERE}"""
+_ROW_GROUPS = """
+SELECT coalesce(min(rows) FILTER (is_first_null_mask), 0), sum(total), sum(longest) FROM (
+    SELECT row_group_id, sum(count) AS rows, coalesce(sum(CAST(stats.total_string_length AS BIGINT)), 0) AS total,
+           coalesce(max(CAST(stats.max_string_length AS BIGINT)), 0) AS longest,
+           column_path = '[0, 0]' AS is_first_null_mask
+    FROM pragma_storage_info('{}') GROUP BY row_group_id, column_path)
+GROUP BY row_group_id ORDER BY row_group_id"""
 
 
 class DuckDBSource(SqlSource):
@@ -94,9 +104,10 @@ class DuckDBSource(SqlSource):
 
     def read(self, selection: Selection) -> Batches:
         table, cancels = selection.table, self._cancels
-        rows = self._rows_per_batch(selection)
+        statements = [self.select(replace(selection, chunk=chunk)) for chunk in self._stretches(table) or [None]]
         with self._using(f"read {table.name}"):
-            for batch in evened(self._connection.sql(self.select(selection)).to_arrow_reader(rows)):
+            results = (self._connection.sql(statement).to_arrow_reader(_VECTOR_ROWS) for statement in statements)
+            for batch in evened(chain.from_iterable(results)):
                 if self._cancels != cancels:
                     raise Cancelled(f"The read of {table.name} was cancelled.")
                 arrays = [_mend(column, array) for column, array in zip(table.columns, batch.columns, strict=True)]
@@ -138,15 +149,20 @@ class DuckDBSource(SqlSource):
         connection.execute("SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'")
         return connection  # type: ignore[no-any-return]
 
-    def _rows_per_batch(self, selection: Selection) -> int:
-        """DuckDB counts a batch in rows, so ask how long a row can be. A query would have to run twice for that."""
-        table = selection.table
-        lengths = {"VARCHAR": "strlen", "JSON": "strlen", "BLOB": "octet_length"}
-        longest = [f"max({lengths[c.declared]}({self.quote(c.name)}))" for c in table.columns if c.declared in lengths]
-        if table.query is not None or any(c.type.arrow == pa.string() and "[" in c.declared for c in table.columns):
-            return duckdb.__standard_vector_size__
-        (sizes,) = self.rows(self.select(selection, longest)) if longest else [()]
-        return max(1, min(_MOST_ROWS, BATCH_BYTES // (16 * len(table.columns) + sum(size or 0 for size in sizes))))
+    def _stretches(self, table: Table) -> list[str]:
+        """Conditions that cut up row groups of long values, as DuckDB scans 2,048 rows at once whatever their size."""
+        if table.estimated_rows is None or any(column.lower() == "rowid" for column in self._all_columns(table)):
+            return []  # a view or a query has no row numbers
+        relation = self.relation(table).replace("'", "''")
+        cuts, start = [], 0
+        for rows, total, longest in self.rows(_ROW_GROUPS.format(relation)):
+            if total > _SCAN_BYTES and longest * _VECTOR_ROWS > _SCAN_BYTES:
+                cuts += [*range(start, start + rows, max(_SCAN_BYTES // longest, _FEWEST_ROWS)), start + rows]
+            start += rows
+        return self.ranges("rowid", cuts)
+
+    def _all_columns(self, table: Table) -> list[str]:
+        return [name for name, *_ in self.rows(f"DESCRIBE {self.relation(table)}")]
 
     @contextmanager
     def _using(self, action: str) -> Iterator[None]:

@@ -24,7 +24,7 @@ from tableferry.sources.parquet.files import File
 if TYPE_CHECKING:
     from tableferry.sources.base import Batches
 
-_FIRST_ROWS, _MOST_ROWS = 16, 65_536
+_FEW_ROWS, _MOST_ROWS = 16, 65_536
 _FOOTERS_AT_ONCE = 16
 _NANOSECOND_REACH = (2**63 - 1) // 1000 - 1
 
@@ -105,16 +105,21 @@ def _inspect(file: File) -> Part:
 
 
 def _read_group(parquet: pq.ParquetFile, group: int, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    facts = parquet.metadata.row_group(group)
-    most = min(_MOST_ROWS, BATCH_BYTES * facts.num_rows // max(facts.total_byte_size, 1))
     # By number, because a name with a dot would be taken for a struct's field. Counting rows takes one column.
     tops = [path[0] for path in parquet.reader.column_paths]
     leaves = [index for index, top in enumerate(tops) if top in names] or [0]
-    for batch in parquet.reader.iter_batches(_FIRST_ROWS, [group], column_indices=leaves, use_threads=False):
-        # The footer counts a value that repeats only once, so go by what the last rows took as well.
-        fitting = BATCH_BYTES * batch.num_rows // max(batch.nbytes, 1)
-        parquet.reader.set_batch_size(max(1, min(most, fitting)))
+    facts = parquet.metadata.row_group(group)
+    rows_left, bytes_left = facts.num_rows, sum(facts.column(leaf).total_uncompressed_size for leaf in leaves)
+    for batch in parquet.reader.iter_batches(_FEW_ROWS, [group], column_indices=leaves, use_threads=False):
+        rows_left, bytes_left = rows_left - batch.num_rows, bytes_left - batch.nbytes
+        parquet.reader.set_batch_size(_next_rows(batch.nbytes / batch.num_rows, rows_left, bytes_left))
         yield batch
+
+
+def _next_rows(row_bytes: float, rows_left: int, bytes_left: int) -> int:
+    """Go by the last rows, as the footer counts a repeated value once; but slowly if it shows long rows ahead."""
+    unexplained = bytes_left - 2 * row_bytes * rows_left
+    return max(1, min(_FEW_ROWS if unexplained > 4 * BATCH_BYTES else _MOST_ROWS, int(BATCH_BYTES / max(row_bytes, 1))))
 
 
 def _with_nanoseconds(
