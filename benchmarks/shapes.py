@@ -88,11 +88,11 @@ _TABLES = [
         declared=LINEITEM_TEXTS,
         indexes=("updated_at",),
     ),
-    _table("sparse", 2_000_000, _mostly_null(_everyday_columns(30))),
-    _table("unicode", 2_000_000, [_phrase(n, WORLDWIDE, 2 + 2 * n) for n in range(4)]),
-    _table("readings", 2_500_000, [*map(_timestamp, "ab"), *map(_double, "cdefgh")]),
-    _table("wide", 150_000, _everyday_columns(199)),
-    _table("documents", 15_000, [_large_text("text"), f"unhex({_large_text('blob')})"]),
+    _table("sparse", 2_500_000, _mostly_null(_everyday_columns(30))),
+    _table("unicode", 3_500_000, [_phrase(n, WORLDWIDE, 2 + 2 * n) for n in range(4)]),
+    _table("readings", 4_000_000, [*map(_timestamp, "ab"), *map(_double, "cdefgh")]),
+    _table("wide", 200_000, _everyday_columns(199)),
+    _table("documents", 40_000, [_large_text("text"), f"unhex({_large_text('blob')})"]),
     # Nine rows in ten crowd into a thousandth of the key's range.
     _table(
         "gaps",
@@ -100,8 +100,8 @@ _TABLES = [
         _everyday_columns(10),
         identity="CASE WHEN i % 10 = 0 THEN i * 1000 + 1_000_000_001 ELSE i END",
     ),
-    _table("text_key", 2_000_000, _everyday_columns(10), identity="md5(i::VARCHAR)", declared={"id": "VARCHAR(32)"}),
-    _table("no_key", 2_000_000, _everyday_columns(10), key=None),
+    _table("text_key", 2_500_000, _everyday_columns(10), identity="md5(i::VARCHAR)", declared={"id": "VARCHAR(32)"}),
+    _table("no_key", 2_500_000, _everyday_columns(10), key=None),
 ]
 
 SHAPES = {table.name: [table] for table in _TABLES} | {
