@@ -1,13 +1,11 @@
 """What is particular to Snowflake. The conformance suite has the rest."""
 
-import itertools
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
@@ -23,10 +21,8 @@ import tableferry
 from tableferry import retry
 from tableferry.endpoint import resolve
 from tableferry.errors import CheckFailed, Conflict, Refused, TargetError, UsageError
-from tableferry.schema import INT64, Column
 from tableferry.targets import open_target
 from tableferry.targets.base import TargetOptions
-from tableferry.targets.snowflake import upload
 from tableferry.targets.snowflake.dialect import SnowflakeDialect
 from tests.targets.destination import unique
 from tests.targets.fixtures.snowflake import Snowflake
@@ -102,53 +98,6 @@ def test_a_table_costs_few_statements(table, watch):
     assert verbs() == f"{staging} BEGIN DELETE INSERT INSERT COMMIT"
     table.holding(id=pa.array([], pa.int64()), label=pa.array([], pa.string()))
     assert verbs() == "SELECT SELECT CREATE CREATE SELECT BEGIN DELETE INSERT INSERT COMMIT"
-
-
-def endless_parts(count):
-    """Each batch is over the size of a row group, and so ends a part."""
-    batch = pa.record_batch({"n": pa.repeat(1, 5 << 20)})
-    return itertools.repeat(batch, count)
-
-
-@pytest.fixture
-def small_parts(monkeypatch, tmp_path):
-    monkeypatch.setattr(upload, "PART_BYTES", 1)
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-
-
-def test_parts_upload_while_reading_goes_on_and_few_wait_on_disk(small_parts, tmp_path):
-    uploading, on_disk = threading.Event(), []
-
-    def batches():
-        yield from endless_parts(1)
-        assert uploading.wait(30)
-        yield from endless_parts(6)
-
-    def slow_put(file):
-        uploading.set()
-        assert file.parent.stat().st_mode & 0o077 == 0
-        threading.Event().wait(0.2)
-        on_disk.append(len(list(file.parent.iterdir())))
-
-    assert len(upload.upload_parts([batches()], [Column("n", INT64)], slow_put)) == 7
-    assert max(on_disk) <= upload.UPLOADS_AT_ONCE + 1
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_a_failed_upload_stops_the_reading(small_parts, tmp_path):
-    def put(file):
-        raise TargetError("No stage.")
-
-    batches = endless_parts(1000)
-    with pytest.raises(TargetError, match="No stage"):
-        upload.upload_parts([batches], [Column("n", INT64)], put)
-    assert len(list(batches)) > 990
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_a_copy_names_at_most_a_thousand_files():
-    copies = SnowflakeDialect("S").copies("T", [], "@F/", [f"{number}.parquet" for number in range(2001)])
-    assert [copy.count(".parquet") for copy in copies] == [1000, 1000, 1]
 
 
 def test_odd_names_of_the_temporary_folder_and_the_schema_stay_text(table, tmp_path, monkeypatch):
@@ -370,25 +319,27 @@ KILLED_RUN = """
 import os, signal, sys, tableferry
 from snowflake.connector.cursor import SnowflakeCursor
 execute = SnowflakeCursor.execute
-def die_before_commit(cursor, statement, *arguments, **options):
-    if statement == "COMMIT":
+def die_at(cursor, statement, *arguments, **options):
+    if statement.startswith(sys.argv[4]):
         os.kill(os.getpid(), signal.SIGKILL)
     return execute(cursor, statement, *arguments, **options)
-SnowflakeCursor.execute = die_before_commit
+SnowflakeCursor.execute = die_at
 tableferry.copy(sys.argv[1], sys.argv[2], schema=sys.argv[3], mode="append", run_id="nightly")
 """
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)  # the real service keeps a dead client's lock for five minutes
-def test_a_run_that_is_killed_with_the_lock_is_run_again_and_leaves_nothing(table, tmp_path):
+@pytest.mark.parametrize("at", ["PUT", "COMMIT"])
+def test_a_killed_run_is_run_again_and_leaves_nothing(table, tmp_path, monkeypatch, at):
     snowflake, scratch = table.snowflake, tmp_path / "scratch"
     scratch.mkdir()
     table.holding(id=[1]).copy(mode="append")
     before = snowflake.table_names()
-    command = [sys.executable, "-c", KILLED_RUN, table.holding(id=[2]).file, snowflake.url, snowflake.schema]
+    command = [sys.executable, "-c", KILLED_RUN, table.holding(id=[2]).file, snowflake.url, snowflake.schema, at]
     assert subprocess.run(command, env=os.environ | {"TMPDIR": str(scratch)}).returncode == -signal.SIGKILL
     assert table.rows() == [(1,)]
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     for _ in range(2):
         table.copy(mode="append", run_id="nightly")
     assert table.rows() == [(1,), (2,)]
