@@ -147,6 +147,7 @@ class MySQL(Server):
     def connect(self):
         url = urlsplit(self.url)
         login = {"user": unquote(url.username), "password": unquote(url.password or "")}
+        login["ssl_disabled"] = url.hostname == "127.0.0.1"  # 200 tables take hundreds of connections to load
         return pymysql.connect(host=url.hostname, port=url.port or 3306, database=self.name, local_infile=True, **login)
 
     def exists(self):

@@ -60,7 +60,7 @@ class ParquetFolder(Target):
         return size_of(self.files)
 
     def read(self, duck, table):
-        return duck.read_parquet(f"{self.files / table}/*.parquet")
+        return duck.read_parquet(f"{self.files / _find(table, [f.name for f in self.files.glob('*')])}/*.parquet")
 
 
 class CsvFolder(ParquetFolder):
