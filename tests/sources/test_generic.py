@@ -52,6 +52,11 @@ def test_what_the_driver_would_change_is_read_as_the_servers_text(database, give
             read(source, select(source, source.describe_query(f"SELECT a FROM {name}", "q")))
 
 
+def test_the_identity_names_the_database(database, given):
+    with opened(given) as source:
+        assert source.identity.endswith(database.name)
+
+
 def test_a_connection_that_is_cut_fails_the_read(database):
     name = table_as(database, "SELECT repeat('x', 10000) AS v FROM generate_series(1, 3000)")
     with opened(database.url) as source:

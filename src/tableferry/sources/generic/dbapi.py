@@ -12,6 +12,7 @@ from tableferry.sources.base import Entry
 from tableferry.sources.generic import columns
 from tableferry.sources.generic.source import NO_SNAPSHOT, GenericSource
 
+_DATABASE = "SELECT MIN(TABLE_CATALOG) FROM INFORMATION_SCHEMA.TABLES"
 _TABLES = "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM INFORMATION_SCHEMA.TABLES"
 _COLUMNS = "SELECT * FROM INFORMATION_SCHEMA.COLUMNS ORDER BY ORDINAL_POSITION"  # not all have every standard column
 _SYSTEM_SCHEMAS = ("information_schema", "pg_catalog", "pg_internal", "sys")
@@ -25,6 +26,8 @@ class DbApiSource(GenericSource):
         self._connection = connection
         self._is_ours = is_ours
         self.identity = f"the {package} connection"
+        with suppress(SourceError):  # DB-API itself cannot say where a connection leads
+            self.identity += f" to {self.rows(_DATABASE)[0][0]}"
 
     def catalog(self, schema: str | None = None) -> list[Entry]:
         try:

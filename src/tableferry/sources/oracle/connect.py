@@ -27,6 +27,7 @@ _ADVICE = {
     "DPY-3010": _NEEDS_THICK,
     "DPY-3015": _NEEDS_THICK,
     "DPY-4000": "A host with no port and no service is a TNS name. Otherwise write oracle://user@host:port/service.",
+    "DPY-4001": "Put the password in the URL, or in TABLEFERRY_SOURCE_PASSWORD.",
     "DPY-4027": "Name the folder of tnsnames.ora with config_dir=FOLDER, or write oracle://user@host:port/service.",
     "DPY-6001": _CHECK_SERVICE,
     "DPY-6003": _CHECK_SERVICE,
