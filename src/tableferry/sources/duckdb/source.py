@@ -104,9 +104,9 @@ class DuckDBSource(SqlSource):
 
     def read(self, selection: Selection) -> Batches:
         table, cancels = selection.table, self._cancels
-        statements = [self.select(replace(selection, chunk=chunk)) for chunk in self._stretches(table) or [None]]
+        parts = [replace(selection, chunk=chunk) for chunk in self._stretches(table)] or [selection]
         with self._using(f"read {table.name}"):
-            results = (self._connection.sql(statement).to_arrow_reader(_VECTOR_ROWS) for statement in statements)
+            results = (self._connection.sql(self.select(part)).to_arrow_reader(_VECTOR_ROWS) for part in parts)
             for batch in evened(chain.from_iterable(results)):
                 if self._cancels != cancels:
                     raise Cancelled(f"The read of {table.name} was cancelled.")
