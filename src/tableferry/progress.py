@@ -16,7 +16,8 @@ log = logging.getLogger("tableferry")
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_LINES = 10
-_GRACE_SECONDS = 20
+GRACE_SECONDS = 20
+STOPPED = "The run was stopped. Tables that were not yet published are as they were."
 
 
 class Progress:
@@ -60,7 +61,7 @@ class Cancel:
 
     def check(self) -> None:
         if self.requested:
-            raise Cancelled("The run was stopped. Tables that were not yet published are as they were.")
+            raise Cancelled(STOPPED)
 
     def sleep(self, seconds: float) -> None:
         self._requested.wait(seconds)
@@ -84,7 +85,7 @@ class Cancel:
             wait([result])
         except BaseException:
             self()
-            wait([result], _GRACE_SECONDS)
+            wait([result], GRACE_SECONDS)
             raise
         return result.result()
 

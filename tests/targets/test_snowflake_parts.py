@@ -1,7 +1,6 @@
 """The parts on their way to Snowflake's stage: when they upload, and how much disk they hold."""
 
 import itertools
-import os
 import tempfile
 import threading
 
@@ -40,7 +39,7 @@ def test_parts_upload_while_reading_goes_on_and_few_wait_on_disk(small_parts, tm
         threading.Event().wait(0.2)
         on_disk.append(len(list(file.parent.iterdir())))
 
-    assert len(upload.upload_parts([batches()], [Column("n", INT64)], slow_put, "owner")) == 7
+    assert len(upload.upload_parts([batches()], [Column("n", INT64)], slow_put)) == 7
     assert max(on_disk) <= upload.UPLOADS_AT_ONCE + 1
     assert list(tmp_path.iterdir()) == []
 
@@ -51,19 +50,9 @@ def test_a_failed_upload_stops_the_reading(small_parts, tmp_path):
 
     batches = endless_parts(1000)
     with pytest.raises(TargetError, match="No stage"):
-        upload.upload_parts([batches], [Column("n", INT64)], put, "owner")
+        upload.upload_parts([batches], [Column("n", INT64)], put)
     assert len(list(batches)) > 990
     assert list(tmp_path.iterdir()) == []
-
-
-def test_only_folders_that_have_long_been_idle_are_cleared(small_parts, tmp_path):
-    busy, idle, unrelated = (tmp_path / name for name in ("tableferry-parts-a-1", "tableferry-parts-b-1", "other"))
-    for folder in (busy, idle, unrelated):
-        folder.mkdir()
-    for folder in (idle, unrelated):
-        os.utime(folder, (0, 0))
-    upload.upload_parts([[]], [Column("n", INT64)], None, "owner")
-    assert set(tmp_path.iterdir()) == {busy, unrelated}
 
 
 def test_a_copy_names_at_most_a_thousand_files():

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
-import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,9 +14,10 @@ import click
 import tableferry
 from tableferry.cli import output, startup
 from tableferry.cli.options import copy_only_options, job_options, output_options, to_keywords
+from tableferry.cli.process import FAILED, describe, run_and_exit
 from tableferry.errors import TableferryError, UsageError
+from tableferry.progress import STOPPED
 
-FAILED = 1
 WRONG_USAGE = 2
 
 
@@ -124,21 +124,19 @@ def run_command(arguments: list[str]) -> int:
         output.show_click_error(error, arguments)
         return error.exit_code
     except click.Abort:
-        output.show_error("The run was stopped. Tables that were not yet published are as they were.")
-        return FAILED
+        failure = TableferryError(STOPPED)
     except TableferryError as error:
-        if "--json" in arguments:
-            report = error.report.to_dict() if error.report is not None else {}
-            click.echo(json.dumps({**report, "ok": False, "error": str(error)}, indent=2))
-        output.show_error(str(error))
-        return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+        failure = error
+    except Exception as error:
+        failure = TableferryError(describe(error))
+    output.show_error(str(failure))
+    if "--json" in arguments:
+        report = failure.report.to_dict() if failure.report is not None else {}
+        with suppress(OSError):  # its reader has gone
+            click.echo(json.dumps({**report, "ok": False, "error": str(failure)}, indent=2))
+    return WRONG_USAGE if isinstance(failure, UsageError) else FAILED
 
 
 def main() -> NoReturn:
     startup.trim()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    status = run_command(sys.argv[1:])
-    for stream in (sys.stdout, sys.stderr):
-        stream.flush()
-    # All is closed. Unloading Arrow and DuckDB would only take time, and a thread stuck in a driver must not hold us.
-    os._exit(status)
+    run_and_exit(lambda: run_command(sys.argv[1:]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -33,7 +34,8 @@ def one_line(text: str) -> str:
 class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Whatever stderr is by now: the progress bars put their own in its place.
-        print(printable(redact(record.getMessage())), file=sys.stderr)
+        with suppress(OSError):  # a copy goes on when its log cannot be written
+            click.echo(printable(redact(record.getMessage())), file=sys.stderr, err=True)
 
 
 _handler = _Lines()
@@ -42,6 +44,12 @@ _handler = _Lines()
 def set_up_logging(*, verbose: bool, quiet: bool) -> None:
     log.addHandler(_handler)
     log.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
+
+
+def show_all_warnings_as_lines() -> None:
+    """Python would print a library's warning, and a failure that a thread or a finalizer ignores, with a traceback."""
+    logging.lastResort = _Lines(logging.WARNING)
+    threading.excepthook = sys.unraisablehook = lambda failure: log.debug("Ignored: %r", failure.exc_value)
 
 
 def _is_lively() -> bool:

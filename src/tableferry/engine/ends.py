@@ -9,6 +9,7 @@ from tableferry.engine.choose import Chosen, choose
 from tableferry.engine.names import require_distinct
 from tableferry.engine.route import require_usable
 from tableferry.errors import UsageError
+from tableferry.folders import clear_temporary_folders
 from tableferry.job import Job
 from tableferry.progress import Cancel, Progress
 from tableferry.sources import open_source
@@ -49,6 +50,7 @@ def open_ends(
     read_only: bool = False,
     snapshot: str | None = None,
 ) -> Iterator[Ends]:
+    clear_temporary_folders()
     target_type = target_class(target_at)
     target_options = TargetOptions(job.run_id, job.schema, job.format, job.workers, read_only)
     workers = job.workers if source_at.borrowed is None else 1

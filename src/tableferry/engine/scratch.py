@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 
 from tableferry import duck
 from tableferry.errors import TableferryError
+from tableferry.folders import temporary_folder
 from tableferry.progress import Cancel
 from tableferry.schema import Column, arrow_schema
 from tableferry.streams import merged
@@ -121,10 +121,10 @@ def _comparable_stream(stream: Iterable[pa.RecordBatch], columns: Sequence[Colum
 
 @contextmanager
 def open_scratch(threads: int, cancel: Cancel) -> Iterator[Scratch]:
-    with tempfile.TemporaryDirectory(prefix="tableferry-") as folder:
+    with temporary_folder() as folder:
         settings = duck.settings(threads) | {
             "memory_limit": f"{_MEGABYTES + _MEGABYTES_A_THREAD * threads}MB",
-            "temp_directory": folder,
+            "temp_directory": str(folder),
         }
         with duckdb.connect(config={**settings}) as connection, cancel.interrupting(connection.interrupt):
             # A job's --where is run here too, and must reach no file.

@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import duckdb
@@ -18,6 +17,7 @@ import pyarrow as pa
 from tableferry import duck
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Cancelled, Misfit, SourceError
+from tableferry.folders import temporary_folder
 from tableferry.schema import TEXT, Column, Table, arrow_schema
 from tableferry.sources.base import Entry, Selection, SourceOptions
 from tableferry.sources.batches import evened
@@ -173,7 +173,7 @@ class DuckDBSource(SqlSource):
 def private_settings(resources: ExitStack) -> dict[str, str]:
     """For a database that we open: it spills to a folder of ours, and sees none of our Python variables."""
     return {
-        "temp_directory": resources.enter_context(TemporaryDirectory(prefix="tableferry-")),
+        "temp_directory": str(resources.enter_context(temporary_folder())),
         "python_enable_replacements": "false",
         "arrow_large_buffer_size": "true",
     }

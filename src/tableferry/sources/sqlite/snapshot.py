@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import sqlite3
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +11,7 @@ from urllib.parse import quote, urlencode
 
 from tableferry.endpoint import CONNECT_TIMEOUT_SECONDS, Endpoint
 from tableferry.errors import SourceError, UsageError
+from tableferry.folders import temporary_folder
 from tableferry.pool import Pool
 from tableferry.sources.base import SourceOptions
 from tableferry.sources.sqlite import library
@@ -131,7 +131,7 @@ class Snapshot:
     def _private_copy(self, original: sqlite3.Connection | bytes) -> list[sqlite3.Connection]:
         """The copy has no name by the time that it has content, so not even a crash leaves it behind."""
         try:
-            with tempfile.NamedTemporaryFile(prefix="tableferry-", delete=False) as file:
+            with temporary_folder() as folder, (folder / "copy").open("wb") as file:
                 path = Path(file.name)
                 try:
                     connections = [self._connect(path.as_uri(), 0) for _ in range(self._count)]

@@ -1,57 +1,15 @@
-"""The file system's part in all or nothing: locks that end with their process, and swapping two folders."""
+"""The file system's part in all or nothing: durable writes, and swapping two folders."""
 
 import ctypes
 import errno
-import fcntl
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _CURRENT_FOLDER = -100
 _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
 _SET_ASIDE = "old"
-
-
-@contextmanager
-def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    """Raises BlockingIOError if another holds the lock and `wait` is off."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def held_folder(parent: Path, name: str) -> Iterator[Path]:
-    """A new private folder, locked for as long as it is in use, and then removed."""
-    folder = parent / name
-    while True:
-        # Another run may remove the empty parent, or take the folder for abandoned before we have locked it.
-        with suppress(FileNotFoundError):
-            folder.mkdir(0o700, parents=True)
-            lock = locked(folder)
-            lock.__enter__()
-            if folder.exists():
-                break
-            lock.__exit__(None, None, None)
-    try:
-        yield folder
-    finally:
-        finish_swap(folder, parent.parent)
-        shutil.rmtree(folder, ignore_errors=True)
-        lock.__exit__(None, None, None)
-
-
-def abandoned_folders(parent: Path) -> Iterator[Path]:
-    """The held folders whose process has died. Each is locked while the caller deals with it."""
-    for folder in parent.glob("*/"):
-        with suppress(BlockingIOError, FileNotFoundError, PermissionError), locked(folder, wait=False):
-            yield folder
 
 
 def write_durably(path: Path, data: bytes) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tableferry import folders
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Conflict, TargetError
 from tableferry.records import MANIFEST_NAME, Manifest, Part
@@ -42,8 +42,11 @@ class LocalTarget(FileTarget):
 
     @contextmanager
     def staging(self, table: str) -> Iterator[Staging]:
-        with _errors(), disk.held_folder(self._root / STAGING, uuid.uuid4().hex) as folder:
-            yield _LocalStaging(folder, self._root / table)
+        with _errors(), folders.held_folder(self._root / STAGING) as folder:
+            try:
+                yield _LocalStaging(folder, self._root / table)
+            finally:
+                disk.finish_swap(folder, self._root)
 
     def close(self) -> None:
         # Only while they are empty: another run may be at work in them.
@@ -52,7 +55,7 @@ class LocalTarget(FileTarget):
                 folder.rmdir()
 
     def _clear_dead_staging(self) -> None:
-        for folder in disk.abandoned_folders(self._root / STAGING):
+        for folder in folders.abandoned_folders(self._root / STAGING):
             disk.finish_swap(folder, self._root)
             shutil.rmtree(folder)
 
@@ -77,7 +80,7 @@ class _LocalStaging(Staging):
         return self._unpublished(name).stat().st_size
 
     def publish(self, manifest: Manifest, new: Sequence[Part], old: Manifest | None) -> None:
-        with disk.locked(self._table.parent):
+        with folders.locked(self._table.parent):
             now = _look(self._table)
             if (now if isinstance(now, Manifest) else None) != old:
                 raise Conflict.over(self._table.name)
@@ -120,6 +123,10 @@ def _open(path: Path) -> AbstractContextManager[Any]:
 def _errors() -> Iterator[None]:
     try:
         yield
+    except BlockingIOError:
+        raise TargetError(
+            "Another process has kept the target's folder locked for a minute. Run again when it has ended."
+        ) from None
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
         where = f" {error.filename!r}" if error.filename else " the target"

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tableferry.errors import TableferryError, TargetError, UsageError
-from tableferry.records import digest
 from tableferry.schema import Column, arrow_schema
 from tableferry.targets.base import Stored, StoredColumn
 from tableferry.targets.snowflake import catalog, failures, settings
@@ -29,9 +28,8 @@ _CANCEL_TIMEOUT_SECONDS = 10
 class SnowflakeSession(Session):
     dialect: SnowflakeDialect  # set by the target, which may first have to ask this session where it is
 
-    def __init__(self, connection: Any, run_id: str, borrowed: bool) -> None:
+    def __init__(self, connection: Any, borrowed: bool) -> None:
         self._connection = connection
-        self._run_id = run_id
         self._borrowed = borrowed
         self._undo: list[str] = []
         self._stage: str | None = None
@@ -82,7 +80,7 @@ class SnowflakeSession(Session):
             self._stage = stage
             self.before_closing(f"DROP STAGE IF EXISTS {stage}")
         folder = f"@{self._stage}/{secrets.token_hex(8)}/"
-        parts = upload_parts(streams, columns, lambda file: self._put(file, folder), digest(self._run_id, table))
+        parts = upload_parts(streams, columns, lambda file: self._put(file, folder))
         self.run_all(self.dialect.copies(table, columns, folder, parts))
 
     def read(self, statement: str, columns: Sequence[Column]) -> Batches:

@@ -51,7 +51,7 @@ class SnowflakeTarget(SqlTarget):
         """A session, and the database and schema that its owner has put it in."""
         endpoint = self.endpoint
         if endpoint.borrowed is not None:
-            session = SnowflakeSession(endpoint.borrowed, self.options.run_id, borrowed=True)
+            session = SnowflakeSession(endpoint.borrowed, borrowed=True)
             return session, session.adopt(self._settings)
         try:
             connection = endpoint.opener() if endpoint.opener else sign_in.connect(endpoint, self._settings)
@@ -59,7 +59,7 @@ class SnowflakeTarget(SqlTarget):
             raise
         except Exception as error:
             raise failures.sign_in_failure(endpoint, error) from None
-        session = SnowflakeSession(connection, self.options.run_id, borrowed=False)
+        session = SnowflakeSession(connection, borrowed=False)
         if endpoint.opener is None:
             return session, (None, None)
         try:

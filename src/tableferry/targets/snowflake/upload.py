@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import shutil
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import gettempdir
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tableferry.errors import TargetError
+from tableferry.folders import temporary_folder
 from tableferry.schema import TEXT, TEXTS, Column
 from tableferry.targets.parts import write_parquet
 from tableferry.targets.snowflake.dialect import field_name
@@ -28,12 +27,9 @@ PART_BYTES = 48 << 20
 # A finished part waits for one of these, and its stream with it. So the disk holds these, and a part for each stream.
 UPLOADS_AT_ONCE = 2
 
-_FOLDER_PREFIX = "tableferry-parts-"
-_ABANDONED_SECONDS = 24 * 3600
 
-
-def upload_parts(streams: Streams, columns: Sequence[Column], put: Callable[[Path], None], owner: str) -> list[str]:
-    """Returns the names of the parts, of which an empty table has none. `owner` is the same for a load's retries."""
+def upload_parts(streams: Streams, columns: Sequence[Column], put: Callable[[Path], None]) -> list[str]:
+    """Returns the names of the parts, of which an empty table has none."""
     # JSON goes as plain text, or Snowflake might parse it before it has been checked.
     fields = [Column(field_name(i), TEXT if c.type.kind in TEXTS else c.type) for i, c in enumerate(columns)]
     room = threading.Semaphore(UPLOADS_AT_ONCE)
@@ -59,20 +55,10 @@ def upload_parts(streams: Streams, columns: Sequence[Column], put: Callable[[Pat
                 earlier.result()
 
     try:
-        with _private_folder(owner) as folder, ThreadPoolExecutor(UPLOADS_AT_ONCE) as threads:
+        with temporary_folder() as folder, ThreadPoolExecutor(UPLOADS_AT_ONCE) as threads:
             write_parquet(streams, fields, create, PART_BYTES)
     except OSError as error:
         raise TargetError(f"Cannot write a part in {gettempdir()}: {error}. Make room, or set TMPDIR.") from None
     for finished in uploads.values():
         finished.result()
     return sorted(uploads)
-
-
-def _private_folder(owner: str) -> TemporaryDirectory[str]:
-    """Also removes what killed runs have left: this load's earlier tries, and whatever has long been idle."""
-    ours = f"{_FOLDER_PREFIX}{owner}-"
-    for folder in Path(gettempdir()).glob(f"{_FOLDER_PREFIX}*"):
-        with suppress(OSError):  # it is another user's, or has just gone
-            if folder.name.startswith(ours) or time.time() - folder.lstat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(folder)
-    return TemporaryDirectory(prefix=ours)

@@ -1,0 +1,73 @@
+"""How the command's process hears signals, and how it ends: soon, and never with a traceback."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from tableferry.cli import output
+from tableferry.progress import GRACE_SECONDS, STOPPED
+from tableferry.secrets import redact
+
+FAILED = 1
+
+_stopping = threading.Event()
+
+
+def run_and_exit(command: Callable[[], int]) -> NoReturn:
+    """`command` returns the exit status."""
+    status = FAILED
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as a shell sets it for a job in the background
+                signal.signal(number, _stop)
+        output.show_all_warnings_as_lines()
+        status = command()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+    except SystemExit as leaving:  # from shell completion, or because the reader of our output has gone
+        status = leaving.code if isinstance(leaving.code, int) else FAILED
+    except BaseException as error:
+        status = FAILED
+        output.show_error(describe(error))
+    finally:
+        # All is closed. Unloading Arrow and DuckDB would only take time, and a stuck thread must not hold us.
+        os._exit(status)
+
+
+def describe(error: BaseException) -> str:
+    """For an exception that is not one of ours."""
+    if _stopping.is_set():  # a driver or an import that is interrupted can raise anything
+        return STOPPED
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Run again with fewer --workers."
+    if isinstance(error, OSError) and error.errno:
+        return redact(f"The system refused a request: {error}. Check free space, permissions and limits.")
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{'/'.join(Path(frame.filename).parts[-2:])}, line {frame.lineno}"
+    return redact(
+        f"Unexpected {type(error).__name__} in {place}: {str(error).rstrip('.')}. "
+        "Tables that were not yet published are as they were. Please report this."
+    )
+
+
+def _stop(*_: object) -> None:
+    """The first signal lets the run undo its work, for a while. The next run clears whatever is left."""
+    if _stopping.is_set():
+        _leave()
+    _stopping.set()
+    timer = threading.Timer(GRACE_SECONDS, _leave)
+    timer.daemon = True
+    timer.start()
+    raise KeyboardInterrupt
+
+
+def _leave() -> NoReturn:
+    with suppress(OSError):  # past Python's streams, whose locks another thread may hold
+        os.write(2, b"\x1b[?25h" * os.isatty(2) + f"Error: {STOPPED}\n".encode())  # the bars hide the cursor
+    os._exit(FAILED)
