@@ -34,10 +34,9 @@ def peer_programs():
 
 
 def airflow_python():
-    """An interpreter that has Airflow, its Amazon and MySQL providers, pandas and tableferry."""
-    python = Path(os.environ.get("TABLEFERRY_BENCH_AIRFLOW") or CHECKOUT / ".venv-airflow/bin/python")
-    if not python.exists():
-        raise BenchmarkError(f"There is no {python}. Set TABLEFERRY_BENCH_AIRFLOW to a Python that has Airflow.")
+    python = Path(os.environ.get("TABLEFERRY_BENCH_AIRFLOW", ""))
+    if not python.is_file():
+        raise BenchmarkError("Set TABLEFERRY_BENCH_AIRFLOW to a Python that has Airflow. See benchmarks/README.md.")
     return python.absolute()
 
 
