@@ -7,22 +7,48 @@ import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
 
-from tableferry.errors import TableferryError, TargetError
+from tableferry.errors import TableferryError
+from tableferry.sources.batches import evened
 
 # DuckDB would otherwise take 80% of the machine's memory before it spills to disk.
 _MEGABYTES = 256
 _MEGABYTES_A_THREAD = 48
-_ROWS_A_BATCH = 65_536
+# DuckDB scans this many rows at once, whatever their size.
+VECTOR_ROWS = 2048
+SCAN_BYTES = 32 << 20
+_FEWEST_ROWS = 32  # each stretch is a query
+_ROW_GROUPS = """
+SELECT coalesce(min(rows) FILTER (is_first_null_mask), 0), sum(total), sum(longest) FROM (
+    SELECT row_group_id, sum(count) AS rows, coalesce(sum(CAST(stats.total_string_length AS BIGINT)), 0) AS total,
+           coalesce(max(CAST(stats.max_string_length AS BIGINT)), 0) AS longest,
+           column_path = '[0, 0]' AS is_first_null_mask
+    FROM pragma_storage_info('{}') GROUP BY row_group_id, column_path)
+GROUP BY row_group_id ORDER BY row_group_id"""
+_NO_MEMORY = re.compile(r"Out of Memory|failed to pin block|(could not|failed to) allocate")
+_NO_ROOM = re.compile(r"No space left|File too large|quota exceeded")
+
+
+class LongGroup(NamedTuple):
+    """A row group with so many long values that a plain scan would hold too much of it."""
+
+    rowids: range
+    longest_row: int
+    vector_bytes: int
+
+
+def memory_bytes(threads: int) -> int:
+    return (_MEGABYTES + _MEGABYTES_A_THREAD * threads) * 1_000_000
 
 
 def settings(threads: int) -> dict[str, str]:
     return {
         "threads": str(threads),
-        "memory_limit": f"{_MEGABYTES + _MEGABYTES_A_THREAD * threads}MB",
+        "memory_limit": f"{memory_bytes(threads)}B",
         "autoinstall_known_extensions": "false",
     }
 
@@ -35,14 +61,28 @@ def database_name(path: Path) -> str:
 
 def open_file(path: Path, parameters: Mapping[str, str], read_only: bool, threads: int) -> duckdb.DuckDBPyConnection:
     try:
-        if not read_only:
-            path.parent.mkdir(parents=True, exist_ok=True)
         return duckdb.connect(os.fspath(path), read_only, {**settings(threads), **parameters})
     except duckdb.ConnectionException:
         # This process has the file open with other settings, which are its owner's choice.
         return duckdb.connect(os.fspath(path))
-    except OSError as error:
-        raise TargetError(f"Cannot make the folder {str(path.parent)!r}: {error.strerror}.") from None
+
+
+def long_groups(connection: duckdb.DuckDBPyConnection, relation: str) -> list[LongGroup]:
+    """Of a quoted table, by DuckDB's statistics."""
+    found, start = [], 0
+    for rows, total, longest in connection.execute(_ROW_GROUPS.format(relation.replace("'", "''"))).fetchall():
+        if (held := min(total, longest * VECTOR_ROWS)) > SCAN_BYTES:
+            found.append(LongGroup(range(start, start + rows), longest, held))
+        start += rows
+    return found
+
+
+def cuts(groups: Iterable[LongGroup]) -> list[int]:
+    """Row ids between which a scan stays small."""
+    found: set[int] = set()
+    for rowids, longest_row, _ in groups:
+        found.update(rowids[:: max(SCAN_BYTES // longest_row, _FEWEST_ROWS)], [rowids.stop])
+    return sorted(found)
 
 
 @contextmanager
@@ -50,17 +90,17 @@ def errors(ours: type[TableferryError]) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        text = str(error).partition("\n")[0]
+        text, passing = str(error).partition("\n")[0], isinstance(error, duckdb.TransactionException)
         if locked := re.search(r'Could not set lock on file "(.*?)".*?(\(PID \d+\))?(?: by user.*|\. See.*)?$', text):
             text = (
                 f"{locked[1]} is locked by another program {locked[2] or ''}".rstrip()
                 + ". Close it there, and run again."
             )
-        elif isinstance(error, duckdb.OutOfMemoryException):
-            text += " Give DuckDB more, as in duckdb:///FILE?memory_limit=2GB."
-        raise ours(
-            text if locked else f"DuckDB: {text}", transient=isinstance(error, duckdb.TransactionException)
-        ) from None
+        elif _NO_MEMORY.search(text):
+            text, passing = f"{text}. Give DuckDB more, as in duckdb:///FILE?memory_limit=2GB.", False
+        elif _NO_ROOM.search(text):
+            text, passing = f"{text}. Make room on that disk, and run again.", False
+        raise ours(text if locked else f"DuckDB: {text}", transient=passing) from None
 
 
 class _Stream:
@@ -108,7 +148,7 @@ def batches(
 ) -> Generator[pa.RecordBatch, None, None]:
     """A result, whose columns are those of `schema` but for their names and Arrow's several forms of a type."""
     try:
-        for batch in connection.sql(statement).to_arrow_reader(_ROWS_A_BATCH):
+        for batch in evened(connection.sql(statement).to_arrow_reader(VECTOR_ROWS)):
             yield batch.rename_columns(schema.names).cast(schema)
     except OSError as error:  # how Arrow passes on DuckDB's errors
         raise duckdb.Error(str(error)) from None

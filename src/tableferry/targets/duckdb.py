@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, suppress
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import duckdb
@@ -16,7 +17,8 @@ from tableferry.endpoint import Endpoint
 from tableferry.errors import TargetError
 from tableferry.schema import TEXT, TEXTS, Column, Kind, Type, arrow_schema
 from tableferry.streams import merged
-from tableferry.targets.base import Landing, Stored, StoredColumn, TargetOptions
+from tableferry.targets.base import Landing, Stage, Stored, StoredColumn, TargetOptions
+from tableferry.targets.duckdb_file import Memory, open_target
 from tableferry.targets.sql import Dialect, Session, SqlTarget
 
 if TYPE_CHECKING:
@@ -103,8 +105,9 @@ class DuckDBDialect(Dialect):
 
 
 class DuckDBSession(Session):
-    def __init__(self, connection: duckdb.DuckDBPyConnection, dialect: DuckDBDialect) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, dialect: DuckDBDialect, memory: Memory | None) -> None:
         self._connection = connection
+        self._memory = memory
         self._dialect = dialect
 
     def run(self, statement: str, parameters: Sequence[object] = ()) -> int:
@@ -141,12 +144,10 @@ class DuckDBSession(Session):
 
     def load(self, table: str, columns: Sequence[StoredColumn], streams: Streams) -> None:
         (insert,) = self._dialect.describe_load(table, columns)
-        with (
-            closing(merged(streams)) as batches,
-            _errors(),
-            duck.reading(self._connection, _INCOMING, arrow_schema(columns), batches),
-        ):
-            self._connection.execute(insert)
+        with closing(merged(streams)) as batches, _errors():
+            watched = self._memory.watching(table, batches) if self._memory else batches
+            with duck.reading(self._connection, _INCOMING, arrow_schema(columns), watched):
+                self._connection.execute(insert)
 
     def read(self, statement: str, columns: Sequence[Column]) -> Batches:
         with _errors():
@@ -168,6 +169,7 @@ class DuckDBTarget(SqlTarget):
         super().__init__(endpoint, options)
         self.concurrency = min(self.concurrency, options.workers)
         self._open_lock = threading.Lock()
+        self._memory: Memory | None = None  # only where the limit is ours to change
         self._database = endpoint.borrowed or (endpoint.opener and endpoint.opener())
         self._is_new = endpoint.path is not None and not endpoint.path.exists()
         name = options.schema or "main"
@@ -182,7 +184,7 @@ class DuckDBTarget(SqlTarget):
     def connect(self) -> Session:
         # A cursor is a connection of its own, so a caller's transaction and settings are never touched.
         with _errors():
-            return DuckDBSession(self._open().cursor(), self.dialect)
+            return DuckDBSession(self._open().cursor(), self.dialect, self._memory)
 
     def inspect(self, names: Sequence[str]) -> list[Stored]:
         if self._database is None:
@@ -190,11 +192,42 @@ class DuckDBTarget(SqlTarget):
             return [Stored(name) for name in names]
         return super().inspect(names)
 
+    def stage(self, landing: Landing) -> AbstractContextManager[Stage]:
+        if not landing.creates and self._memory is not None:
+            with _errors():
+                longest = max((group.vector_bytes for group in self._long_groups(landing.name)), default=0)
+                self._memory.make_room(self.dialect.table(landing.name), longest)
+        return super().stage(landing)
+
+    def read(self, name: str, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
+        has_strings = any(column.type.kind in (*TEXTS, Kind.BINARY) for column in columns)
+        if not (cuts := duck.cuts(self._long_groups(name)) if has_strings else []):
+            yield from super().read(name, columns, since)
+            return
+        select = f"SELECT {', '.join(map(self.dialect.readable, columns))} FROM {self.dialect.table(name)}"
+        with self.sessions.connection() as session:
+            session.begin([])  # so that all the stretches are of one moment
+            try:
+                for start, end in pairwise([0, *cuts, sys.maxsize]):
+                    yield from session.read(f"{select} WHERE rowid >= {start} AND rowid < {end}", columns)
+            finally:
+                session.rollback()
+
+    def _long_groups(self, name: str) -> list[duck.LongGroup]:
+        with _errors(), self._open().cursor() as cursor:
+            table = self.dialect.table(name)
+            with suppress(duckdb.CatalogException):  # a view has no row ids, and a column can hide them
+                if "rowid" not in map(str.lower, cursor.sql(f"FROM {table}").columns):
+                    return duck.long_groups(cursor, table)
+        return []
+
     def close(self) -> None:
         super().close()
         if self._database is None or self.endpoint.borrowed is not None:
             return
-        with _errors(), closing(self._database) as database:
+        # What is committed stays so, and an error here would hide the one that broke the database.
+        unused = False
+        with suppress(duckdb.Error), closing(self._database) as database:
             unused = self._is_new and not database.sql(_ANY_TABLE, params=[schema.OWN_PREFIX + "loads"]).fetchall()
         self._database = None
         if unused and self.endpoint.path is not None:
@@ -204,9 +237,11 @@ class DuckDBTarget(SqlTarget):
         with self._open_lock:
             if self._database is None:
                 assert self.endpoint.path is not None
-                self._database = duck.open_file(
+                self._database = open_target(
                     self.endpoint.path, self.endpoint.parameters, self.options.read_only, self.options.workers
                 )
+                if not self.endpoint.parameters.keys() & {"memory_limit", "max_memory"}:
+                    self._memory = Memory(self._database, self.options.workers)
             database: duckdb.DuckDBPyConnection = self._database
             return database
 

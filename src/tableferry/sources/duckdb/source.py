@@ -28,9 +28,6 @@ from tableferry.sources.values import retyped
 if TYPE_CHECKING:
     from tableferry.sources.base import Batches
 
-_VECTOR_ROWS = 2048
-_SCAN_BYTES = 32 << 20
-_FEWEST_ROWS = 32  # each stretch is a query
 _THREADS = 2
 _HERE = "database_name = current_database()"
 _ENTRIES = f"""
@@ -44,13 +41,6 @@ SELECT schema_name, table_name, estimated_size, constraint_column_names FROM duc
 LEFT JOIN (SELECT table_oid, constraint_column_names FROM duckdb_constraints()
            WHERE {_HERE} AND constraint_type = 'PRIMARY KEY') USING (table_oid)
 WHERE {_HERE}"""
-_ROW_GROUPS = """
-SELECT coalesce(min(rows) FILTER (is_first_null_mask), 0), sum(total), sum(longest) FROM (
-    SELECT row_group_id, sum(count) AS rows, coalesce(sum(CAST(stats.total_string_length AS BIGINT)), 0) AS total,
-           coalesce(max(CAST(stats.max_string_length AS BIGINT)), 0) AS longest,
-           column_path = '[0, 0]' AS is_first_null_mask
-    FROM pragma_storage_info('{}') GROUP BY row_group_id, column_path)
-GROUP BY row_group_id ORDER BY row_group_id"""
 
 
 class DuckDBSource(SqlSource):
@@ -106,7 +96,7 @@ class DuckDBSource(SqlSource):
         table, cancels = selection.table, self._cancels
         parts = [replace(selection, chunk=chunk) for chunk in self._stretches(table)] or [selection]
         with self._using(f"read {table.name}"):
-            results = (self._connection.sql(self.select(part)).to_arrow_reader(_VECTOR_ROWS) for part in parts)
+            results = (self._connection.sql(self.select(part)).to_arrow_reader(duck.VECTOR_ROWS) for part in parts)
             for batch in evened(chain.from_iterable(results)):
                 if self._cancels != cancels:
                     raise Cancelled(f"The read of {table.name} was cancelled.")
@@ -153,13 +143,8 @@ class DuckDBSource(SqlSource):
         """Conditions that cut up row groups of long values, as DuckDB scans 2,048 rows at once whatever their size."""
         if table.estimated_rows is None or any(column.lower() == "rowid" for column in self._all_columns(table)):
             return []  # a view or a query has no row numbers
-        relation = self.relation(table).replace("'", "''")
-        cuts, start = [], 0
-        for rows, total, longest in self.rows(_ROW_GROUPS.format(relation)):
-            if total > _SCAN_BYTES and longest * _VECTOR_ROWS > _SCAN_BYTES:
-                cuts += [*range(start, start + rows, max(_SCAN_BYTES // longest, _FEWEST_ROWS)), start + rows]
-            start += rows
-        return self.ranges("rowid", cuts)
+        with self._using(f"query {self._name}"):
+            return self.ranges("rowid", duck.cuts(duck.long_groups(self._connection, self.relation(table))))
 
     def _all_columns(self, table: Table) -> list[str]:
         return [name for name, *_ in self.rows(f"DESCRIBE {self.relation(table)}")]

@@ -96,7 +96,7 @@ class _LocalStaging(Staging):
 
     def _carry_over(self, parts: set[str]) -> None:
         """Link the parts that stay into the new folder, and whatever else the user keeps beside them."""
-        if missing := parts - set(os.listdir(self._table)):
+        if missing := parts - {path.name for path in self._table.iterdir()}:
             raise TargetError(f"{self._table / min(missing)} is in the manifest but is gone. Use --mode replace.")
 
         def superseded(folder: str, names: list[str]) -> list[str]:
@@ -111,7 +111,7 @@ def _look(table: Path) -> Manifest | bool:
         return False
     with suppress(FileNotFoundError):
         return Manifest.decode((table / MANIFEST_NAME).read_bytes(), str(table / MANIFEST_NAME))
-    return any(name.endswith(DATA_SUFFIXES) for name in os.listdir(table))
+    return any(path.name.endswith(DATA_SUFFIXES) for path in table.iterdir())
 
 
 def _open(path: Path) -> AbstractContextManager[Any]:
