@@ -6,6 +6,7 @@ import ipaddress
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -49,8 +50,17 @@ _SECRET_PARAMETER = re.compile(r"pass|pwd|secret|token|private_key$|credential|a
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
 # A password may hold a bare @, / or #, so the user's part runs to the last @ before the parameters.
 _USER_PART = re.compile(r"(?![^@]*/[^@]*\?[\w.]+=)([^:/]*(?::[^@]*(?:@(?:(?!\?[\w.]+=)[^@])*)*)?)@(.*)", re.DOTALL)
+_LOCAL_KINDS = ("sqlite", "duckdb", "files")
+_LOCAL_PARAMETERS = re.compile(r"\?(?=\w+=)")
+# Such text must not become a folder's name, nor be repeated: it may hold a password.
+_MISTYPED_URL = re.compile(
+    rf"[A-Za-z][\w+]+:/|//|(?:jdbc|{'|'.join(SCHEMES)})(?:\+\w+)?(?::|;?//)|[^/\\:]{{2,}}:[^/\\]*@"
+    r"|(?:host|server|dbname|driver|dsn|user)=|.*\b(?:password|pwd)=",
+    re.IGNORECASE,
+)
 
 CONNECT_TIMEOUT_SECONDS = 20
+SILENCE_SECONDS = 4 * 3600  # a statement may rightly work for hours before it answers
 TLS_ADVICE = "Name the server's authority with tls_ca=FILE, or use tls=require (encrypted, unverified) or tls=off."
 
 
@@ -91,6 +101,13 @@ class Endpoint:
         """The URL's parameters, without the TLS ones and `ours`."""
         return {name: value for name, value in self.parameters.items() if name not in ("tls", "tls_ca", *ours)}
 
+    def seconds(self, name: str, default: int) -> int:
+        """A timeout among the URL's parameters."""
+        given = self.parameters.get(name, str(default))
+        if not (given.isascii() and given.isdigit() and len(given) < 7 and int(given) > 0):
+            raise UsageError(f"{name}={given!r} is not a number of seconds. Write {name}={default}.")
+        return int(given)
+
     def tls(self, host: str | None = None) -> Tls:
         """The one rule for every database: verified TLS, unless the server is on this machine or the URL says so.
 
@@ -124,6 +141,14 @@ def resolve(given: object, role: Role) -> Endpoint:
     )
 
 
+def starting_from(folder: Path, location: str) -> str:
+    """`location`, with any relative path in it made to start from `folder`."""
+    if url := _URL.fullmatch(location.strip()):
+        is_path = _kind_of_scheme(url[1]) in ("sqlite", "duckdb") and url[2] not in ("", "/", "/:memory:")
+        return f"{url[1]}:///{folder / _expanded(url[2].removeprefix('/'))}" if is_path else location
+    return location if _MISTYPED_URL.match(location) else os.fspath(folder / _expanded(location))
+
+
 def _from_opener(opener: Callable[[], Any], role: Role) -> Endpoint:
     try:
         unused = [opener()]
@@ -146,29 +171,30 @@ def _kind_of(connection: object) -> str:
     return next((_DRIVERS[package] for package in packages if package in _DRIVERS), "generic")
 
 
+def _kind_of_scheme(scheme: str) -> str:
+    return SCHEMES.get(scheme.lower().partition("+")[0], "generic")
+
+
 def _from_text(given: str, role: Role) -> Endpoint:
     if not given.strip():
         raise UsageError(f"The {role} is empty. Give a URL or a path.")
     url = _URL.fullmatch(given.strip())
     if url is None:
-        try:
-            return _from_path(given, role)
-        except OSError as error:
-            raise UsageError(f"Cannot use {given!r} as the {role}: {error.strerror}. Check the path.") from None
+        return _from_path(given, role)
     scheme, rest = url[1].lower(), url[2]
-    kind = SCHEMES.get(scheme.partition("+")[0], "generic")
+    kind = _kind_of_scheme(scheme)
     if kind == "s3":
         bucket, _, prefix = rest.partition("/")
-        if ":" in bucket or "@" in bucket:
+        if not bucket or ":" in bucket or "@" in bucket:
             raise UsageError(f"The {role} must be s3://bucket/prefix. Give credentials as to the AWS CLI, not in it.")
         return Endpoint(kind, scheme, host=bucket, database=prefix)
-    if kind in ("sqlite", "duckdb", "files"):
-        location, _, query = rest.partition("?")
+    if kind in _LOCAL_KINDS:
+        location, query = [*_LOCAL_PARAMETERS.split(rest, maxsplit=1), ""][:2]
         # As in SQLAlchemy, three slashes start a relative path and four an absolute one.
-        location = unquote(location) if kind == "files" else location.removeprefix("/")
+        location = unquote(re.sub("^localhost/", "/", location)) if kind == "files" else location.removeprefix("/")
         if location in ("", ":memory:"):
             raise UsageError(f"The {role} names no file. Write {scheme}:///path/to/file.")
-        return Endpoint(kind, scheme, _absolute(location), parameters=dict(parse_qsl(query)))
+        return Endpoint(kind, scheme, _absolute(location, role), parameters=dict(parse_qsl(query)))
     endpoint = _from_server_url(kind, scheme, rest, role)
     if endpoint.password is None:
         endpoint = replace(endpoint, password=os.environ.get(f"TABLEFERRY_{role.upper()}_PASSWORD"))
@@ -185,9 +211,10 @@ def _from_server_url(kind: str, scheme: str, rest: str, role: Role) -> Endpoint:
         parts = urlsplit(f"//{address}", allow_fragments=False)
         port = parts.port
     except ValueError:
-        raise UsageError(
-            f"The {role}'s URL has a wrong host or port. Write {scheme}://user:password@host:port/database."
-        ) from None
+        raise _unclear_url("has a wrong host or port", scheme, role) from None
+    # A guess could send the password to the wrong host.
+    if "?" in user or ("@" in parts.query and not parts.path):
+        raise _unclear_url("has an @ that may or may not end its password", scheme, role)
     # A plus sign is itself: tokens and keys hold them, and nobody means a space by one.
     parameters = dict(parse_qsl(parts.query.replace("+", "%2B"), keep_blank_values=True))
     return Endpoint(
@@ -196,17 +223,33 @@ def _from_server_url(kind: str, scheme: str, rest: str, role: Role) -> Endpoint:
         host=unquote(parts.hostname) if parts.hostname else None,
         port=port,
         user=unquote(user) or None,
-        password=unquote(password) if has_password else parameters.pop("password", None),
+        password=_decoded(password) if has_password else parameters.pop("password", None),
         database=unquote(parts.path.removeprefix("/")),
         parameters=parameters,
     )
 
 
+def _unclear_url(problem: str, scheme: str, role: Role) -> UsageError:
+    return UsageError(
+        f"The {role}'s URL {problem}. Write {scheme}://user:password@host:port/database, with %40 for any other @, "
+        f"or give the password in TABLEFERRY_{role.upper()}_PASSWORD."
+    )
+
+
+def _decoded(password: str) -> str:
+    try:
+        return unquote(password, errors="strict")
+    except UnicodeDecodeError:  # as in 50%ab, where the % can only be itself
+        return password
+
+
 def _from_path(given: str, role: Role) -> Endpoint:
-    # Such text must not become a folder's name, nor be repeated: it may hold a password.
-    if re.match(r"[A-Za-z][\w+]+:/|//|jdbc:|[^/\\:]{2,}:[^/\\]*@", given):
-        raise UsageError(f"The {role} looks like a mistyped URL. Write scheme://user:password@host:port/database.")
-    path = _absolute(given)
+    if _MISTYPED_URL.match(given):
+        raise UsageError(
+            f"The {role} looks like a mistyped URL. Write scheme://user:password@host:port/database, "
+            "or start a path with ./"
+        )
+    path = _absolute(given, role)
     suffix = path.suffix.lower()
     if suffix in _DUCKDB_SUFFIXES:
         return Endpoint("duckdb", path=path)
@@ -221,8 +264,20 @@ def _from_path(given: str, role: Role) -> Endpoint:
     return Endpoint("files", path=path)
 
 
-def _absolute(location: str) -> Path:
-    return Path(location).expanduser().resolve()
+def _absolute(location: str, role: Role) -> Path:
+    try:
+        path = Path(os.path.realpath(_expanded(location)))
+        with suppress(FileNotFoundError):
+            path.stat()
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise UsageError(f"Cannot use {location!r} as the {role}: {reason}. Check the path.") from None
+    return path
+
+
+def _expanded(location: str) -> str:
+    """As in a shell, a ~ that names no user is itself."""
+    return os.path.expanduser(location)  # noqa: PTH111
 
 
 def _is_local(host: str | None) -> bool:

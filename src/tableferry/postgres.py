@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tableferry.endpoint import CONNECT_TIMEOUT_SECONDS, TLS_ADVICE, Endpoint, Role
+from tableferry.endpoint import CONNECT_TIMEOUT_SECONDS, SILENCE_SECONDS, TLS_ADVICE, Endpoint, Role
 from tableferry.errors import SourceError, TableferryError, TargetError, UsageError, import_driver
+from tableferry.postgres_silence import connection_class
 
 # libpq's transaction states, which both drivers give as `connection.info.transaction_status`.
 IDLE, ACTIVE, IN_TRANSACTION, IN_FAILED_TRANSACTION = range(4)
@@ -56,9 +57,11 @@ def connect(endpoint: Endpoint, role: Role) -> Any:
     """A connection of our own, in autocommit: by the endpoint's opener if it has one, or else to its URL."""
     try:
         if endpoint.opener is None:
-            psycopg = import_driver("psycopg", "postgres")
+            driver, read_timeout = connection_class(), endpoint.seconds("read_timeout", SILENCE_SECONDS)
             # Nothing is prepared, so that a pooler may stand between us and the server.
-            return psycopg.connect(_conninfo(endpoint, role), autocommit=True, prepare_threshold=None)
+            connection = driver.connect(_conninfo(endpoint, role), autocommit=True, prepare_threshold=None)
+            connection.read_timeout = read_timeout
+            return connection
         connection = endpoint.opener()
         if not connection.autocommit:
             connection.commit()  # keeps what the opener has set
@@ -142,12 +145,12 @@ def _conninfo(endpoint: Endpoint, role: Role) -> str:
         "password": endpoint.password,
         "dbname": endpoint.database,
     }
-    given = {name: str(value) for name, value in address.items() if value} | endpoint.driver_parameters()
+    given = {name: str(value) for name, value in address.items() if value} | endpoint.driver_parameters("read_timeout")
     try:
         return make_conninfo("", **_DEFAULTS | given | _tls_parameters(endpoint, given) | {"client_encoding": "UTF8"})
     except (ProgrammingError, TypeError) as error:
         raise UsageError(
-            f"The {role}'s URL is wrong: {_one_line(error)}. Its parameters are tls, tls_ca and those of libpq."
+            f"The {role}'s URL is wrong: {_one_line(error)}. Its parameters are tls, tls_ca, read_timeout and libpq's."
         ) from None
 
 

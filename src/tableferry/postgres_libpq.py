@@ -15,6 +15,7 @@ from typing import Any
 from tableferry import postgres
 from tableferry.decode.postgres_copy import Libpq
 from tableferry.postgres import LibpqError
+from tableferry.postgres_silence import Silence
 
 # The result and the parameters of each function that is called.
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -72,6 +73,7 @@ class Copy:
         self._pq = library
         self._connection = connection
         self._waits = 0
+        self._silence = Silence(connection)
         self.check_open()
         self.address: int = (connection.pgconn if postgres.is_psycopg3(connection) else connection).pgconn_ptr
         functions = (library.PQgetCopyData, library.PQconsumeInput, library.PQfreemem)
@@ -142,7 +144,9 @@ class Copy:
             return True  # libpq's next call reports the loss
         poller = select.poll()
         poller.register(socket, event)
-        return bool(poller.poll(milliseconds))
+        is_ready = bool(poller.poll(milliseconds))
+        self._silence.note(is_ready)
+        return is_ready
 
 
 def _text(value: bytes | None) -> str:

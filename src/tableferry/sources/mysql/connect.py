@@ -36,8 +36,8 @@ def connect(endpoint: Endpoint) -> Any:
         if name not in _PARAMETERS:
             advice = f" {TLS_ADVICE}" if name.lower().startswith("ssl") else suggest(name, _PARAMETERS)
             raise UsageError(f"A MySQL URL has no parameter {name!r}.{advice}")
-    connect_timeout = _seconds(endpoint, "connect_timeout", CONNECT_TIMEOUT_SECONDS)
-    read_timeout = _seconds(endpoint, "read_timeout", READ_TIMEOUT_SECONDS)
+    connect_timeout = endpoint.seconds("connect_timeout", CONNECT_TIMEOUT_SECONDS)
+    read_timeout = endpoint.seconds("read_timeout", READ_TIMEOUT_SECONDS)
     arguments: dict[str, Any] = {
         "host": endpoint.host,
         "port": endpoint.port or 0,
@@ -49,7 +49,7 @@ def connect(endpoint: Endpoint) -> Any:
         "program_name": "tableferry",
         "connect_timeout": connect_timeout,
         "read_timeout": connect_timeout,  # while logging in
-        "write_timeout": _seconds(endpoint, "write_timeout", read_timeout),
+        "write_timeout": endpoint.seconds("write_timeout", read_timeout),
         **{name: given[name] for name in _FOR_THE_DRIVER if name in given},
     }
     try:
@@ -78,13 +78,6 @@ def address(connection: Any) -> str:
     host = next(filter(None, (getattr(connection, n, None) for n in ("host", "server_host", "server_name"))), "")
     port = getattr(connection, "port", None) or getattr(connection, "server_port", "")
     return str(getattr(connection, "unix_socket", None) or f"{host.lower()}:{port}")
-
-
-def _seconds(endpoint: Endpoint, name: str, default: int) -> int:
-    given = endpoint.parameters.get(name, str(default))
-    if not (given.isascii() and given.isdigit() and len(given) < 8 and int(given) > 0):
-        raise UsageError(f"{name}={given!r} is not a number of seconds. Write {name}={default}.")
-    return int(given)
 
 
 def _context(tls: Tls, endpoint: Endpoint) -> ssl.SSLContext:

@@ -10,7 +10,7 @@ from typing import Any
 
 import oracledb
 
-from tableferry.endpoint import CONNECT_TIMEOUT_SECONDS, TLS_ADVICE, Endpoint, Tls
+from tableferry.endpoint import CONNECT_TIMEOUT_SECONDS, SILENCE_SECONDS, TLS_ADVICE, Endpoint, Tls
 from tableferry.errors import SourceError, UsageError, suggest
 
 _KEEPALIVE_MINUTES = 1
@@ -28,6 +28,7 @@ _ADVICE = {
     "DPY-3015": _NEEDS_THICK,
     "DPY-4000": "A host with no port and no service is a TNS name. Otherwise write oracle://user@host:port/service.",
     "DPY-4001": "Put the password in the URL, or in TABLEFERRY_SOURCE_PASSWORD.",
+    "DPY-4024": "Run again; if a query needs longer, raise read_timeout in the URL.",
     "DPY-4027": "Name the folder of tnsnames.ora with config_dir=FOLDER, or write oracle://user@host:port/service.",
     "DPY-6001": _CHECK_SERVICE,
     "DPY-6003": _CHECK_SERVICE,
@@ -63,16 +64,19 @@ def failing_as(action: str, advice: str = "") -> Iterator[None]:
 
 def connect(endpoint: Endpoint) -> oracledb.Connection:
     action = f"connect to {endpoint}"
+    read_timeout = endpoint.seconds("read_timeout", SILENCE_SECONDS)
     with failing_as(action):
         thick = _start_thick_mode(endpoint)
         settings, tls = connect_parameters(endpoint, thick)
     advice = "Check the host and the port." + (f" {TLS_ADVICE}" if tls.mode != "off" else "")
     with failing_as(action, advice):
-        return _log_in(settings)
+        connection = _log_in(settings)
+        connection.call_timeout = 1000 * read_timeout
+        return connection
 
 
 def connect_parameters(endpoint: Endpoint, thick: bool) -> tuple[oracledb.ConnectParams, Tls]:
-    given: dict[str, Any] = endpoint.driver_parameters("tns", "thick", "lib_dir")
+    given: dict[str, Any] = endpoint.driver_parameters("tns", "thick", "lib_dir", "read_timeout")
     known = inspect.signature(oracledb.ConnectParams.set).parameters
     for name in given.keys() - known.keys():
         raise UsageError(f"Oracle's driver has no parameter {name!r}.{suggest(name, known)}")

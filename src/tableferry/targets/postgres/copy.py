@@ -12,9 +12,12 @@ import pyarrow.compute as pc
 
 from tableferry import postgres
 from tableferry.decode.copyin_rows import HEADER, LOOP, TRAILER, encode_plain, encode_tuned
+from tableferry.postgres_silence import Silence
 from tableferry.schema import Column, Kind
 
 Piece = bytes | memoryview
+
+_POLL_MILLISECONDS = 100
 
 
 class Encoder:
@@ -44,7 +47,7 @@ def send(connection: Any, statement: str, pieces: Iterator[Piece]) -> None:
             with cursor.copy(statement) as copy:
                 for piece in pieces:
                     copy.write(piece)
-                    _flush(connection.pgconn)
+                    _flush(connection)
             return
         file = _File(pieces)
         try:
@@ -53,12 +56,13 @@ def send(connection: Any, statement: str, pieces: Iterator[Piece]) -> None:
             raise file.failure or error from None
 
 
-def _flush(pgconn: Any) -> None:
+def _flush(connection: Any) -> None:
     """libpq would otherwise keep all that a slow server has not yet taken."""
+    pgconn, silence = connection.pgconn, Silence(connection)
     while pgconn.flush():
         poller = select.poll()
         poller.register(pgconn.socket, select.POLLIN | select.POLLOUT)
-        poller.poll()
+        silence.note(bool(poller.poll(_POLL_MILLISECONDS)))
         pgconn.consume_input()
 
 

@@ -1,0 +1,72 @@
+"""Hanging up on a server that says nothing. Keepalives miss it behind a proxy, which goes on answering them."""
+
+import logging
+import os
+import socket
+import time
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from tableferry.errors import import_driver
+
+SECONDS_AFTER_A_CANCEL = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Silence:
+    """One wait for the server. After a hang-up, the driver reports a lost connection."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self._since: float | None = None
+
+    def note(self, is_ready: bool) -> None:
+        """Call after each short poll of the socket."""
+        if is_ready or not hasattr(self._connection, "read_timeout"):  # a caller's connection is left alone
+            self._since = None
+            return
+        now, cancelled_at = time.monotonic(), self._connection.cancelled_at
+        self._since = self._since or now
+        if cancelled_at > self._since - 1 and now - cancelled_at > SECONDS_AFTER_A_CANCEL:
+            self._hang_up()
+        elif now - self._since > self._connection.read_timeout:
+            log.warning("PostgreSQL was silent for %.0f s. To wait longer, raise read_timeout.", now - self._since)
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        self._since = None
+        with suppress(OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as same:
+            same.shutdown(socket.SHUT_RDWR)
+
+
+@cache
+def connection_class() -> Any:
+    """psycopg's, with each of its waits watched."""
+
+    class Connection(import_driver("psycopg", "postgres").Connection):  # type: ignore[misc]
+        read_timeout = float("inf")
+        cancelled_at = float("-inf")
+
+        def wait(self, steps: Any, *arguments: Any, **options: Any) -> Any:
+            return super().wait(_watched(steps, Silence(self)), *arguments, **options)
+
+        def cancel_safe(self, **options: Any) -> None:
+            try:
+                super().cancel_safe(**options)
+            finally:
+                self.cancelled_at = time.monotonic()
+
+    return Connection
+
+
+def _watched(steps: Any, silence: Silence) -> Any:
+    try:
+        wanted = next(steps)
+        while True:
+            ready = yield wanted
+            silence.note(bool(ready))
+            wanted = steps.send(ready)
+    except StopIteration as end:
+        return end.value
