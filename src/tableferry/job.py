@@ -12,7 +12,7 @@ from typing import Any, Literal, TypedDict
 
 import msgspec
 
-from tableferry.errors import UsageError, suggest
+from tableferry.errors import UsageError, show, suggest
 from tableferry.records import Format, Mode
 from tableferry.schema import parse_type
 
@@ -94,6 +94,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 @dataclass(frozen=True)
 class Job:
     picks: tuple[Pick, ...]
+    own: tuple[Pick, ...]  # each pick without the options that it takes from the job
     exclude: tuple[str, ...]
     schema: str | None
     format: Format | None
@@ -102,7 +103,14 @@ class Job:
     verify: bool
 
 
+SWITCHES = ("verify", "trust_cursor", "allow_empty_source", "full_refresh")
+_TAKES = dict.fromkeys(SWITCHES, "true or false") | {
+    "workers": "a whole number",
+    "types": "columns, each with its type",
+    "mask": "columns, each with 'hash' or 'null'",
+}
 _LISTS = ("columns", "exclude_columns", "key", "sort_key", "exclude")
+_BLANK = "; \t\r\n"  # at the end of a query
 _FLAGS = {"name": "--as", "tables": "--table", "types": "--type"}
 
 
@@ -125,7 +133,8 @@ def make_job(options: Mapping[str, Any], *, only_compares: bool = False) -> Job:
     entries = _entries(given.pop("tables", None), given.pop("query", None), given.pop("name", None))
     picks = tuple(_pick(given, entry, only_compares) for entry in entries)
     run_id = settings.run_id or str(uuid.uuid4())
-    return Job(picks, settings.exclude, settings.schema or None, settings.format, run_id, workers, settings.verify)
+    own = tuple(_convert(entry, Pick) for entry in entries)
+    return Job(picks, own, settings.exclude, settings.schema or None, settings.format, run_id, workers, settings.verify)
 
 
 def usable_cores() -> int:
@@ -141,9 +150,11 @@ def usable_cores() -> int:
 
 def split_names(text: str) -> list[str]:
     """`a, b` as two names. One that holds a comma goes in double quotes."""
-    return [
-        name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row if name.strip()
-    ]
+    try:
+        rows = list(csv.reader(text.splitlines(), skipinitialspace=True))
+    except csv.Error:
+        raise UsageError(f"{show(text)} is too long to be a name.") from None
+    return [name.strip() for row in rows for name in row if name.strip()]
 
 
 def _entries(tables: object, query: object, name: object) -> list[Mapping[str, Any]]:
@@ -161,6 +172,11 @@ def _entries(tables: object, query: object, name: object) -> list[Mapping[str, A
             raise UsageError(f"tables must be a list of names, not {type(tables).__name__}.")
     if tables is not None and not entries:
         raise UsageError("tables is empty. Name some, or leave it out to copy every table.")
+    for entry in entries:
+        # It would otherwise stand for every table.
+        if entry.get("table") is None and entry.get("query") is None:
+            keys = ", ".join(repr(key) for key, value in entry.items() if value is not None) or "nothing"
+            raise UsageError(f"An entry of tables needs `table` or `query`, and one has {keys}. Add `table: NAME`.")
     if query is not None:
         return [*entries, {"query": query, "name": name}]
     if name is not None:
@@ -172,7 +188,10 @@ def _entries(tables: object, query: object, name: object) -> list[Mapping[str, A
 
 def _named_entry(table: object, options: object) -> Mapping[str, Any]:
     if isinstance(options, Mapping):
-        return {("name" if "query" in options else "table"): table, **options}
+        key = "name" if "query" in options or "table" in options else "table"
+        if key in options:
+            raise UsageError(f"Table {table!r} already has its name, from its key. Leave out `name`.")
+        return {key: table, **options}
     return {"table": table, "name": options}
 
 
@@ -184,13 +203,15 @@ def _pick(defaults: Mapping[str, Any], entry: Mapping[str, Any], only_compares: 
         for name in ("types", "mask"):  # a table's own masks add to the job's, and never lift them
             if isinstance(defaults.get(name), Mapping) and isinstance(entry.get(name) or {}, Mapping):
                 merged[name] = {**defaults[name], **(entry.get(name) or {})}
-        pick: Pick = _convert({name: value for name, value in merged.items() if value is not None}, Pick)
+        pick: Pick = _convert(merged, Pick)
+        if merged.get("columns") is not None and not pick.columns:
+            raise UsageError("--columns is empty. Name some, or leave it out to copy them all.")
         # A comparison has use for a key in any mode.
         _require_consistent(msgspec.structs.replace(pick, key=()) if only_compares else pick)
     except UsageError as error:
         has_own_options = set(entry) - {"table", "name", "query"}
         raise UsageError(f"Table {label!r}: {error}" if has_own_options else str(error)) from None
-    return msgspec.structs.replace(pick, query=pick.query and pick.query.rstrip("; \t\r\n"))
+    return msgspec.structs.replace(pick, query=pick.query and pick.query.rstrip(_BLANK))
 
 
 def _require_known(given: Mapping[str, Any], known: Any) -> None:
@@ -199,7 +220,8 @@ def _require_known(given: Mapping[str, Any], known: Any) -> None:
             raise UsageError(f"There is no option {name!r}.{suggest(str(name), known)}")
 
 
-def _convert(given: dict[str, Any], model: Any) -> Any:
+def _convert(options: Mapping[str, Any], model: Any) -> Any:
+    given = {name: value for name, value in options.items() if value is not None}
     listed = {name: split_names(value) for name, value in given.items() if name in _LISTS and isinstance(value, str)}
     try:
         return msgspec.convert(given | listed, model, strict=False)
@@ -210,16 +232,21 @@ def _convert(given: dict[str, Any], model: Any) -> Any:
         if choices is not None and problem.startswith("Invalid enum value "):
             names = choices.__args__  # type: ignore[attr-defined]
             problem = f"{problem.removeprefix('Invalid enum value ')} is not one of {', '.join(names)}"
+        elif problem.startswith("Expected "):
+            problem = f"this takes {_TAKES.get(option, 'a list of names' if option in _LISTS else 'text')}"
         raise UsageError(f"{flag(option)}: {problem}.") from None
 
 
 def _require_consistent(pick: Pick) -> None:
-    for spelling in pick.types.values():
-        parse_type(spelling)
+    for column, spelling in pick.types.items():
+        try:
+            parse_type(spelling)
+        except UsageError as error:
+            raise UsageError(f"--type for {column!r}: {error}") from None
     texts = {"table": pick.table, "query": pick.query, "name": pick.name, "where": pick.where, "cursor": pick.cursor}
     for option, value in texts.items():
         # Often an unset variable or template, and leaving it out would copy far more than was meant.
-        if value is not None and not value.strip():
+        if value is not None and not value.strip(_BLANK if option == "query" else None):
             raise UsageError(f"{flag(option)} is empty. Give it a value, or leave it out.")
     keeps_rows = pick.mode in ("merge", "append")
     rules = [
@@ -230,7 +257,6 @@ def _require_consistent(pick: Pick) -> None:
         (pick.deletes and pick.mode != "merge", "--deletes needs --mode merge."),
         (pick.trust_cursor and not pick.cursor, "--trust-cursor needs --cursor."),
         (pick.key and pick.mode == "append" and not pick.cursor, "--key with --mode append needs --cursor."),
-        (pick.full_refresh and not pick.mode, "--full-refresh needs a --mode."),
     ]
     for broken, message in rules:
         if broken:

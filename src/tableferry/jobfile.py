@@ -4,24 +4,29 @@ import os
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 import yaml
 
 from tableferry import secrets
+from tableferry.endpoint import starting_from
 from tableferry.errors import UsageError, suggest
-from tableferry.job import Options, Pick, Settings, TableOptions, make_job
+from tableferry.job import SWITCHES, Options, Pick, Settings, TableOptions, make_job
 
 FORMAT_VERSION = 1
 LARGEST_FILE_BYTES = 1 << 20
 DEEPEST_NESTING = 12
-MOST_VALUES = 200_000  # with aliases followed
+# Aliases, variables and the defaults that each table repeats can all multiply a small file.
+MOST_VALUES = 200_000
+MOST_CHARACTERS = 16_000_000
 
-_KEYS = ("version", "source", "target", "defaults", *Options.__annotations__)
-_VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_ENDS = ("source", "target")
+_KEYS = ("version", *_ENDS, "defaults", *Options.__annotations__)
+_VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
 _SECRET_VARIABLE = re.compile(r"pass|pwd|secret|token|key", re.IGNORECASE)
-_LOCAL_URL = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)(.*)", re.DOTALL)
-_SWITCHES = {"verify", "trust_cursor", "allow_empty_source", "full_refresh"}
+_PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:[a-z]+")
+_TOO_LARGE = "its aliases, variables or defaults make it too large. Use globs, or several files."
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -31,10 +36,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise UsageError("The target is missing. Give a SOURCE and a TARGET, or one job file.")
     try:
         arguments = _arguments(_parse(Path(path)), Path(path).absolute().parent)
-        make_job({name: value for name, value in arguments.items() if name not in ("source", "target")})
+        make_job({name: value for name, value in arguments.items() if name not in _ENDS})
     except UsageError as error:
         # A job file spells an option its own way.
-        message = re.sub(r"(?<![\w'-])--([a-z-]+)", lambda match: _as_key(match[1]), str(error))
+        message = re.sub(r"(?<![\w'-])--([a-z-]+)( (?=merge|append))?", _as_key, str(error))
         raise UsageError(f"{os.fspath(path)}: {message}") from None
     return arguments
 
@@ -42,22 +47,35 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 def json_schema() -> dict[str, Any]:
     """For editors. `read` is the judge."""
     _, parts = msgspec.json.schema_components([Settings, TableOptions, Pick])
+    name_only = {"type": ["string", "number", "boolean"]}  # to an editor, 2024 and true are not text
+    variable = {"type": "string", "pattern": r"\$\{"}
     for part in parts.values():
         for name, shape in part["properties"].items():
             shape.pop("default", None)
-            if shape.get("type") == "array":
-                shape["type"] = ["array", "string"]
+            shapes = [each for each in shape.get("anyOf", [shape]) if each != {"type": "null"}]
             if name == "mask":
-                shape["additionalProperties"] = {"enum": ["hash", "null", None]}
+                shapes = [
+                    {"type": "object", "additionalProperties": {"anyOf": [{"enum": ["hash", "null", None]}, variable]}}
+                ]
+            elif shape.get("type") == "array":
+                shapes = [{"type": "array", "items": name_only}, name_only]
+            elif shapes == [{"type": "string"}]:
+                shapes = [name_only]
+            else:
+                shapes += [variable, *[{"enum": list(_WORDS)}] * (name in SWITCHES)]
+            part["properties"][name] = {"anyOf": [*shapes, {"type": "null"}]}
     pick = {"$ref": "#/$defs/table"}
-    tables = [{"type": "array", "items": {"anyOf": [{"type": "string"}, pick]}}]
-    tables += [{"type": "object", "additionalProperties": {"anyOf": [{"type": ["string", "null"]}, pick]}}]
+    listed = pick | {"anyOf": [{"required": ["table"]}, {"required": ["query"]}]}
+    tables: list[dict[str, Any]] = [
+        {"type": "array", "minItems": 1, "items": {"anyOf": [name_only, listed]}},
+        {"type": "object", "additionalProperties": {"anyOf": [name_only, {"type": "null"}, pick]}},
+    ]
     own = {
         "version": {"const": FORMAT_VERSION},
         "source": {"type": "string"},
         "target": {"type": "string"},
         "defaults": {"$ref": "#/$defs/defaults"},
-        "tables": {"anyOf": [{"type": "string"}, *tables]},
+        "tables": {"anyOf": [name_only, *tables]},
     }
     anywhere = {name: shape for name, shape in parts["Pick"]["properties"].items() if name != "table"}
     return {
@@ -66,13 +84,15 @@ def json_schema() -> dict[str, Any]:
         "type": "object",
         "required": ["source", "target"],
         "additionalProperties": False,
+        "patternProperties": {"^x-": {}},
         "properties": own | parts["Settings"]["properties"] | anywhere,
         "$defs": {"defaults": parts["TableOptions"], "table": parts["Pick"]},
     }
 
 
-def _as_key(flag: str) -> str:
-    return {"as": "name", "table": "tables", "type": "types"}.get(flag, flag.replace("-", "_"))
+def _as_key(flag: re.Match[str]) -> str:
+    key = {"as": "name", "table": "tables", "type": "types"}.get(flag[1], flag[1].replace("-", "_"))
+    return f"{key}: " if flag[2] else f"`{key}`"
 
 
 def _parse(path: Path) -> Any:
@@ -80,7 +100,7 @@ def _parse(path: Path) -> Any:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"cannot read this job file: {error.strerror}.") from None
+        raise UsageError(f"cannot read this job file: {error.strerror}. Check the path.") from None
     if len(data) > LARGEST_FILE_BYTES:
         raise UsageError(f"a job file holds at most {LARGEST_FILE_BYTES:,} bytes. Use globs, or several files.")
     try:
@@ -109,21 +129,28 @@ class _Builder:
 
     def __init__(self) -> None:
         self._values = 0
+        self._characters = 0
 
     def build(self, node: yaml.Node | None, depth: int, key: str = "") -> Any:
         self._values += 1
         if self._values > MOST_VALUES or depth > DEEPEST_NESTING:
-            raise UsageError(f"its aliases make more than {MOST_VALUES:,} values or {DEEPEST_NESTING} levels.")
+            raise UsageError(_TOO_LARGE)
+        if node is not None and not _PLAIN_TAG.fullmatch(node.tag):
+            raise UsageError(
+                f"line {node.start_mark.line + 1}: tags are not read. Put text that starts with ! in 'quotes'."
+            )
         match node:
             case yaml.MappingNode():
                 return self._mapping(node, depth, key)
             case yaml.SequenceNode():
                 return [self.build(item, depth + 1, key + "[]") for item in node.value]
             case yaml.ScalarNode() if node.tag.endswith(":null") and key == "mask{}":
-                return node.value.lower()
+                return "null" if node.value else ""
+            case yaml.ScalarNode(value="") if key in ("where", "query", "columns", "cursor"):
+                return ""  # forgotten, and so refused. `null` is the way to lift a default.
             case yaml.ScalarNode() if not node.tag.endswith(":null") or key.endswith("[]"):
-                text = _substitute(node)
-                return _WORDS.get(text.lower(), text) if key in _SWITCHES else text
+                text = self._text(node, key)
+                return _WORDS.get(text.lower(), text) if key in SWITCHES else text
         return None
 
     def _mapping(self, node: yaml.MappingNode, depth: int, key: str) -> dict[str, Any]:
@@ -139,31 +166,50 @@ class _Builder:
                 continue
             if not isinstance(name_node, yaml.ScalarNode):
                 raise UsageError(f"line {line}: a key must be plain text. Put it in 'quotes'.")
-            name = _substitute(name_node)
+            name = self._text(name_node)
             if name in own:
                 raise UsageError(f"line {line}: {name!r} is there twice. Keep one.")
             # The keys of these are users' own names, and say nothing about their values.
             own[name] = self.build(value, depth + 1, key + "{}" if key in ("mask", "types", "tables") else name)
         return inherited | own
 
+    def _text(self, node: yaml.ScalarNode, key: str = "") -> str:
+        line = node.start_mark.line + 1
+        if key in _ENDS and re.match(r"\$\w", node.value):
+            raise UsageError(f"line {line}: a variable needs braces, as in ${{NAME}}.")
+        is_url = key in _ENDS and "://" in node.value
 
-def _substitute(node: yaml.ScalarNode) -> str:
-    def value_of(match: re.Match[str]) -> str:
-        dollar, name, default = match.groups()
-        if dollar:
-            return dollar
-        value = os.environ.get(name) or default
-        if value is None:
-            raise UsageError(f"line {node.start_mark.line + 1}: the environment variable {name} is not set. Export it.")
-        if _SECRET_VARIABLE.search(name):
-            secrets.remember(value)
-        # A password is itself, whatever it would mean in a URL.
-        is_password = (
-            re.search(r"://[^:/@]*:$", match.string[: match.start()]) and match.string[match.end() :][:1] == "@"
-        )
-        return "".join(f"%{byte:02X}" for byte in os.fsencode(value)) if is_password else value
+        def replacement(match: re.Match[str]) -> str:
+            value = match[1] or _variable(match[2], match[3], line)
+            # A password or a parameter is itself, whatever it would mean in a URL.
+            if is_url and not match[1] and _is_url_value(match):
+                value = quote(os.fsencode(value), safe="")
+            return self._counted(value)
 
-    return _VARIABLE.sub(value_of, node.value)
+        return _VARIABLE.sub(replacement, self._counted(node.value))
+
+    def _counted(self, text: str) -> str:
+        self._characters += len(text)
+        if self._characters > MOST_CHARACTERS:
+            raise UsageError(_TOO_LARGE)
+        return text
+
+
+def _variable(name: str | None, default: str | None, line: int) -> str:
+    if name is None:
+        raise UsageError(f"line {line}: write a variable as ${{NAME}} or ${{NAME:-default}}, and a plain ${{ as $${{.")
+    value = os.environ.get(name) or default
+    if value is None:
+        raise UsageError(f"line {line}: the environment variable {name} is not set, or is empty. Export it.")
+    if _SECRET_VARIABLE.search(name):
+        secrets.remember(value)
+    return value
+
+
+def _is_url_value(variable: re.Match[str]) -> bool:
+    text, (start, end) = variable.string, variable.span()
+    is_password = text[start - 1 : start] == ":" and text[end : end + 1] == "@"
+    return is_password or re.search(r"[?&][\w.]+=$", text[max(start - 64, 0) : start]) is not None
 
 
 def _arguments(document: Any, folder: Path) -> dict[str, Any]:
@@ -181,16 +227,18 @@ def _arguments(document: Any, folder: Path) -> dict[str, Any]:
         raise UsageError("`defaults:` takes options, such as `mode: merge`.")
     if twice := defaults.keys() & arguments.keys():
         raise UsageError(f"{min(twice)!r} is both under `defaults:` and at the top level. Keep one.")
+    for name in defaults:
+        if name not in TableOptions.__struct_fields__:
+            hint = " It goes at the top level." if name in _KEYS else suggest(name, TableOptions.__struct_fields__)
+            raise UsageError(f"`defaults:` has no key {name!r}.{hint}")
     if "tables" in arguments and arguments["tables"] is None:
         arguments["tables"] = []
-    for end in ("source", "target"):
-        if not isinstance(arguments.get(end), str):
+    if isinstance(tables := arguments.get("tables"), list | dict):
+        shared = repr(defaults | arguments | {"tables": None})
+        if len(shared) * len(tables) > MOST_CHARACTERS:
+            raise UsageError(_TOO_LARGE)
+    for end in _ENDS:
+        if not isinstance(arguments.get(end), str) or not arguments[end].strip():
             raise UsageError(f"`{end}:` needs a URL or a path.")
-        arguments[end] = _from_folder(arguments[end], folder)
+        arguments[end] = starting_from(folder, arguments[end])
     return defaults | arguments
-
-
-def _from_folder(location: str, folder: Path) -> str:
-    if local := _LOCAL_URL.fullmatch(location):
-        return local[1] + _from_folder(local[2], folder)
-    return location if ":" in location else os.fspath(folder / Path(location).expanduser())

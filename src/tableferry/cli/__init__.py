@@ -13,12 +13,16 @@ import click
 
 import tableferry
 from tableferry.cli import output, startup
-from tableferry.cli.options import copy_only_options, job_options, output_options, to_keywords
+from tableferry.cli.options import RUN_OPTIONS, copy_only_options, job_options, output_options, run_options, to_keywords
 from tableferry.cli.process import FAILED, describe, run_and_exit
 from tableferry.errors import TableferryError, UsageError
+from tableferry.job import flag
 from tableferry.progress import STOPPED
 
 WRONG_USAGE = 2
+
+# Checks nothing, since it may be a URL, but lets the shell complete a path.
+_PLACE = click.Path(readable=False)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -31,8 +35,8 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("source")
-@click.argument("target")
+@click.argument("source", type=_PLACE)
+@click.argument("target", type=_PLACE)
 @job_options
 @copy_only_options
 @output_options
@@ -49,9 +53,8 @@ def copy(source: str, target: str, as_json: bool, **options: Any) -> None:
 
 
 @command.command()
-@click.argument("job_file")
-@click.option("--run-id", metavar="ID", help="Tables that a run with this id has published are skipped.")
-@click.option("--full-refresh", is_flag=True, help="Forget each cursor's position and replace the tables.")
+@click.argument("job_file", type=_PLACE)
+@run_options
 @output_options
 def run(job_file: str, as_json: bool, **options: Any) -> None:
     """Copy the tables that JOB_FILE describes."""
@@ -59,8 +62,8 @@ def run(job_file: str, as_json: bool, **options: Any) -> None:
 
 
 @command.command()
-@click.argument("source", metavar="SOURCE|JOB_FILE")
-@click.argument("target", required=False)
+@click.argument("source", metavar="SOURCE|JOB_FILE", type=_PLACE)
+@click.argument("target", required=False, type=_PLACE)
 @job_options
 @copy_only_options
 @output_options
@@ -70,8 +73,8 @@ def plan(source: str, target: str | None, as_json: bool, **options: Any) -> None
 
 
 @command.command()
-@click.argument("source", metavar="SOURCE|JOB_FILE")
-@click.argument("target", required=False)
+@click.argument("source", metavar="SOURCE|JOB_FILE", type=_PLACE)
+@click.argument("target", required=False, type=_PLACE)
 @job_options
 @output_options
 def verify(source: str, target: str | None, as_json: bool, **options: Any) -> None:
@@ -82,7 +85,10 @@ def verify(source: str, target: str | None, as_json: bool, **options: Any) -> No
 @command.command()
 @click.argument("folder", default="tableferry-demo", type=click.Path(file_okay=False, path_type=Path))
 def demo(folder: Path) -> None:
-    """Build a sample shop in SQLite, copy it to DuckDB, and show the result. Writes only in FOLDER."""
+    """Copy a sample shop from SQLite to DuckDB.
+
+    Builds the shop in FOLDER (default: tableferry-demo), and writes nowhere else.
+    """
     from tableferry.cli.demo import show_demo
 
     output.set_up_logging(verbose=False, quiet=False)
@@ -90,10 +96,14 @@ def demo(folder: Path) -> None:
 
 
 def _arguments(source: str, target: str | None, options: dict[str, Any]) -> dict[str, Any]:
-    """Options on the command line take the place of a job file's."""
+    given = to_keywords(options)
     if target is not None:
-        return {"source": source, "target": target, **to_keywords(options)}
-    return tableferry.read_job_file(source) | to_keywords(options)
+        return {"source": source, "target": target, **given}
+    job = tableferry.read_job_file(source)
+    # A -t or --mask that took the place of the file's would drop its filters and masks.
+    if others := given.keys() - RUN_OPTIONS:
+        raise UsageError(f"{flag(min(others))} cannot be used with a job file. Put it in the file.")
+    return job | given
 
 
 def _copy(arguments: dict[str, Any], as_json: bool) -> None:
@@ -119,10 +129,9 @@ def _show(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
 def run_command(arguments: list[str]) -> int:
     """Returns the exit status."""
     try:
-        return int(command.main(arguments, "tableferry", standalone_mode=False) or 0)
+        return int(command.main(arguments or ["--help"], "tableferry", standalone_mode=False) or 0)
     except click.ClickException as error:
-        output.show_click_error(error, arguments)
-        return error.exit_code
+        failure: TableferryError = UsageError(output.click_message(error))
     except click.Abort:
         failure = TableferryError(STOPPED)
     except TableferryError as error:

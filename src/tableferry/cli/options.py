@@ -28,9 +28,28 @@ def _many(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
     return click.option(*names, multiple=True, metavar=metavar, help=help)
 
 
+def _one(*names: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(*names, multiple=True, callback=_only_one, **settings)
+
+
+def _only_one(context: click.Context, option: click.Parameter, values: tuple[object, ...]) -> object:
+    """Click would keep the last, and a first --where would be dropped without a word."""
+    if len(set(values)) > 1:
+        raise click.UsageError(f"{option.opts[0]} is given twice. Keep one, or use a job file.", context)
+    return values[0] if values else None
+
+
 def _switch(name: str, help: str) -> Callable[[Any], Any]:
     return click.option(name, is_flag=True, help=help)
 
+
+# These are about one run, and so go with a job file too.
+run_options = _all(
+    _switch("--full-refresh", "Forget the cursor's position and replace the table."),
+    _one("--run-id", metavar="ID", help="Tables that a run with this id has published are skipped."),
+    _one("--workers", type=int, metavar="N", help="The most connections to the source. Default: one a core, up to 8."),
+)
+RUN_OPTIONS = ("full_refresh", "run_id", "workers")
 
 job_options = _all(
     _many(
@@ -41,11 +60,11 @@ job_options = _all(
         help="A table, view, SCHEMA.TABLE, glob or OLD=NEW. Default: every table.",
     ),
     _many("--exclude", metavar="GLOB", help="Tables to leave out."),
-    click.option("--query", metavar="SQL", help="Copy the result of a SELECT. Needs --as."),
-    click.option("--as", "name", metavar="NAME", help="The name in the target of the query, or of one table."),
-    click.option("--schema", metavar="NAME", help="The target's schema. Created if it is missing."),
-    click.option("--format", type=click.Choice(["parquet", "csv"]), help="For a folder or S3. Default: parquet."),
-    click.option("--where", metavar="SQL", help="Only the rows that meet this condition, in the source's SQL."),
+    _one("--query", metavar="SQL", help="Copy the result of a SELECT. Needs --as."),
+    _one("--as", "name", metavar="NAME", help="The name in the target of the query, or of one table."),
+    _one("--schema", metavar="NAME", help="The target's schema. Created if it is missing."),
+    _one("--format", type=click.Choice(["parquet", "csv"]), help="For a folder or S3. Default: parquet."),
+    _one("--where", metavar="SQL", help="Only the rows that meet this condition, in the source's SQL."),
     _many("--columns", metavar="A,B", help="Only these columns. Each may be written TABLE.COLUMN."),
     _many("--exclude-columns", metavar="A,B", help="Columns to leave out."),
     _many(
@@ -55,27 +74,23 @@ job_options = _all(
         help="Convert a column exactly, as in age=integer or orders.total=decimal(20,4).",
     ),
     _many("--mask", metavar="COLUMN=hash|null", help="Hash a column with the key in TABLEFERRY_MASK_KEY, or blank it."),
-    click.option(
+    _one(
         "--mode",
         type=click.Choice(["replace", "append", "merge"]),
         help="Default: create the table, or replace it if this same copy made it.",
     ),
     _many("--key", metavar="A,B", help="What identifies a row. Default: the primary key."),
-    click.option("--cursor", metavar="COLUMN", help="With merge or append, send only rows where this has changed."),
+    _one("--cursor", metavar="COLUMN", help="With merge or append, send only rows where this has changed."),
     _switch("--trust-cursor", "Skip the scan of keys that finds rows which committed late."),
-    click.option(
+    _one(
         "--deletes",
         type=click.Choice(["keep", "delete", "mark"]),
         help="What a merge does with rows that the source no longer has. Default: keep.",
     ),
     _switch("--allow-empty-source", "Let --deletes delete empty the table."),
-    _switch("--full-refresh", "Forget the cursor's position and replace the table."),
     _many("--sort-key", metavar="A,B", help="For a new table in Redshift."),
-    click.option("--dist-key", metavar="COLUMN", help="For a new table in Redshift."),
-    click.option("--run-id", metavar="ID", help="Tables that a run with this id has published are skipped."),
-    click.option(
-        "--workers", type=int, metavar="N", help="The most connections to the source. Default: one a core, up to 8."
-    ),
+    _one("--dist-key", metavar="COLUMN", help="For a new table in Redshift."),
+    run_options,
 )
 
 copy_only_options = _all(_switch("--verify", "Compare every cell, in the copy's own snapshot, before publishing."))
@@ -95,8 +110,8 @@ def to_keywords(options: dict[str, Any]) -> dict[str, Any]:
         given[name] = [each for typed in given[name] for each in split_names(typed) or [typed]]
     for name in given.keys() & _PAIRS:
         pairs = [typed.rpartition("=") for typed in given[name]]
-        for column, _, value in pairs:
-            if not column:
-                raise UsageError(f"{flag(name)} takes {_PAIRS[name]}, not {value!r}.")
+        for pair in pairs:
+            if not pair[0]:
+                raise UsageError(f"{flag(name)} takes {_PAIRS[name]}, not {''.join(pair)!r}.")
         given[name] = {column.strip(): value.strip() for column, _, value in pairs}
     return given

@@ -11,16 +11,14 @@ from contextlib import contextmanager, suppress
 
 import click
 
-from tableferry.endpoint import resolve
-from tableferry.errors import TableferryError
 from tableferry.progress import Progress
 from tableferry.results import Plan, Report, TableVerification, Verification
 from tableferry.secrets import redact
 
 log = logging.getLogger("tableferry")
 
-# Control characters, and those that reorder the text around them.
-_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters, and those that break or reorder the text around them.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
@@ -35,7 +33,7 @@ class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Whatever stderr is by now: the progress bars put their own in its place.
         with suppress(OSError):  # a copy goes on when its log cannot be written
-            click.echo(printable(redact(record.getMessage())), file=sys.stderr, err=True)
+            click.echo(one_line(redact(record.getMessage())), file=sys.stderr, err=True)
 
 
 _handler = _Lines()
@@ -71,16 +69,11 @@ def show_error(message: str) -> None:
     click.echo(click.style("Error: ", fg="red", bold=True) + printable(message), err=True)
 
 
-def show_click_error(error: click.ClickException, arguments: Sequence[str]) -> None:
-    # It may quote an argument, such as a URL too many. Parsing them first makes their passwords known.
-    for argument in arguments:
-        with suppress(TableferryError):
-            resolve(argument, "source")
-    if isinstance(error, click.exceptions.NoArgsIsHelpError):
-        error.show()
-        return
+def click_message(error: click.ClickException) -> str:
+    # It may quote an argument, such as a URL too many, whose secrets nothing has had the chance to learn.
+    message = re.sub(r"://.*", "://…", error.format_message(), flags=re.DOTALL)
     context = error.ctx if isinstance(error, click.UsageError) else None
-    show_error(redact(error.format_message()) + (f"\nSee `{context.command_path} --help`." if context else ""))
+    return message + (f"\nSee `{context.command_path} --help`." if context else "")
 
 
 def show_report(report: Report) -> None:

@@ -1,17 +1,16 @@
 """Which tables and columns a job means: globs, renames, and options that name columns."""
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 
-from tableferry.engine.names import find
+import msgspec
+
+from tableferry.engine.match import match_tables
+from tableferry.engine.names import find, some
 from tableferry.errors import Refused, UsageError, suggest
-from tableferry.job import Job, Mask, Pick, flag, split_names
-from tableferry.schema import MAX_COLUMNS, OWN_PREFIX, Table, Type, parse_type
-from tableferry.sources.base import Entry, Source
-
-Catalog = Callable[[str | None], list[Entry]]
+from tableferry.job import Job, Mask, Pick, flag
+from tableferry.schema import MAX_COLUMNS, Table, Type, parse_type
+from tableferry.sources.base import Source
 
 
 @dataclass(frozen=True)
@@ -32,150 +31,105 @@ class Chosen:
 
 
 @dataclass(frozen=True)
-class Match:
-    entry: Entry
+class _Found:
+    table: Table
     label: str
     name: str
+    picks: list[int]  # as from `match_tables`
+
+    @property
+    def titles(self) -> tuple[str, ...]:
+        """What may stand for TABLE in TABLE.COLUMN."""
+        return self.label, self.table.name, self.name, f"{self.table.schema}.{self.table.name}"
 
 
 def choose(source: Source, job: Job) -> list[Chosen]:
     matches = match_tables(source, job)
-    tables = source.describe([match.entry for match, _ in matches])
-    found = [(table, match.label, match.name, pick) for table, (match, pick) in zip(tables, matches, strict=True)]
+    tables = source.describe([match.entry for match in matches])
+    found = [
+        _Found(table, match.label, match.name, picks)
+        for table, (match, picks) in zip(tables, matches.items(), strict=True)
+    ]
     found += [
-        (source.describe_query(pick.query, pick.name), pick.name, pick.name, pick)
-        for pick in job.picks
+        _Found(source.describe_query(pick.query, pick.name), pick.name, pick.name, [index])
+        for index, pick in enumerate(job.picks)
         if pick.query and pick.name
     ]
     if not found:
         raise UsageError(f"{source.identity} has no tables to copy. Check the database's name and any --exclude.")
-    references = _References()
-    chosen = [_choose_columns(*each, references) for each in found]
-    references.require_all_found()
-    return chosen
+    # A typo may not pass: a table's own option must name a column of that table, and the job's a column of any.
+    for index, own in enumerate(job.own):
+        if references := _references(own):
+            _require_columns(references, [each for each in found if index in each.picks])
+    picks = [_pick_for(each, job) for each in found]
+    _require_columns(dict.fromkeys(reference for pick in picks for reference in _references(pick)), found)
+    return [_choose_columns(each, pick, found) for each, pick in zip(found, picks, strict=True)]
 
 
-def match_tables(source: Source, job: Job) -> list[tuple[Match, Pick]]:
-    catalog: Catalog = functools.cache(source.catalog)
-    named: list[tuple[Match, Pick]] = []
-    globbed: list[tuple[Match, Pick]] = []
-    for pick in job.picks:
-        if pick.query is None:
-            for match, is_named in _match(pick.table, pick.name, catalog):
-                (named if is_named else globbed).append((match, pick))
-    # A table that is named keeps its own options, whatever globs match it as well.
-    taken = {match.entry for match, _ in named}
-    matches = list({(match.entry, match.name): (match, pick) for match, pick in named}.values())
-    for match, pick in globbed:
-        if match.entry not in taken:
-            taken.add(match.entry)
-            matches.append((match, pick))
-    return [(match, pick) for match, pick in matches if not any(_excludes(glob, match) for glob in job.exclude)]
+def _pick_for(found: _Found, job: Job) -> Pick:
+    """Masks add up, so that naming a table never lifts the mask of a glob."""
+    first, *others = found.picks
+    masks = job.picks[first].mask
+    for index in (*reversed(others), first):
+        masks = masks | job.own[index].mask
+    return msgspec.structs.replace(job.picks[first], mask=masks)
 
 
-def _excludes(glob: str, match: Match) -> bool:
-    names = (match.entry.name, f"{match.entry.schema}.{match.entry.name}")
-    return any(glob.casefold() == name.casefold() or _fits(name, glob) for name in names)
+def _references(pick: Pick) -> list[tuple[str, str]]:
+    """The columns that the options name, other than those which every table has to have."""
+    options = ("columns", "exclude_columns", "types", "mask", "key", "sort_key")
+    return [(option, typed) for option in options for typed in getattr(pick, option)]
 
 
-def _fits(name: str, glob: str) -> bool:
-    return fnmatchcase(name.casefold(), glob.casefold())
+def _require_columns(references: Iterable[tuple[str, str]], tables: list[_Found]) -> None:
+    for option, typed in references:
+        if tables and all(_column(typed, found) is None for found in tables):
+            names = [
+                f"{found.label}.{c.name}" if "." in typed else c.name for found in tables for c in found.table.columns
+            ]
+            hint = suggest(typed, names) or f" There are: {some(list(dict.fromkeys(names)))}."
+            place = f"table {tables[0].label!r} has no" if len(tables) == 1 else "no chosen table has a"
+            raise UsageError(f"{flag(option)}: {place} column {typed!r}.{hint}")
 
 
-def _match(typed: str | None, name: str | None, catalog: Catalog) -> list[tuple[Match, bool]]:
-    """The tables that `typed` means, each with whether it was named outright. A real name wins over any syntax."""
-    if typed is None:
-        return [(Match(e, e.name, e.name), False) for e in catalog(None) if not e.derived and not _is_ours(e)]
-    places = [("", typed, catalog(None))]
-    for prefix, wanted, entries in _places(typed, places, catalog):
-        if (exact := find(wanted, (entry.name for entry in entries))) is not None:
-            entry = next(entry for entry in entries if entry.name == exact)
-            return [(Match(entry, prefix + exact, name or exact), True)]
-    if name is None and len(several := split_names(typed)) > 1:
-        return [match for each in several for match in _match(each, None, catalog)]
-    old, renames, new = typed.rpartition("=")
-    if name is None and renames and old.strip() and new.strip():
-        return _match(old.strip(), new.strip(), catalog)
-    for prefix, glob, entries in places:
-        if fitting := [entry for entry in entries if _fits(entry.name, glob) and not _is_ours(entry)]:
-            if name is not None and len(fitting) > 1:
-                raise UsageError(f"{typed!r} matches {len(fitting)} tables, which cannot all be named {name!r}.")
-            # A partition's rows come with its table, and a view is copied only when it is all that fits.
-            fitting = [entry for entry in fitting if not entry.derived] or fitting
-            return [(Match(entry, prefix + entry.name, name or entry.name), False) for entry in fitting]
-    known = [prefix + entry.name for prefix, _, entries in places for entry in entries]
-    hint = suggest(typed, known) or (f" It has: {_some(known)}." if known else " It has no tables.")
-    raise UsageError(f"The source has no table {typed!r}.{hint}")
+def _column(typed: str, found: _Found) -> str | None:
+    """The column of this table that COLUMN or TABLE.COLUMN means."""
+    names = [column.name for column in found.table.columns]
+    bare = [typed[len(t) + 1 :] for t in found.titles if typed[: len(t) + 1].casefold() == f"{t}.".casefold()]
+    return next(filter(None, (find(spelling, names) for spelling in (typed, *bare))), None)
 
 
-def _places(
-    typed: str, places: list[tuple[str, str, list[Entry]]], catalog: Catalog
-) -> Iterable[tuple[str, str, list[Entry]]]:
-    """The default schema, and only if that is not enough the one that `typed` may start with, added to `places`."""
-    yield places[0]
-    schema, dot, rest = typed.partition(".")
-    if dot and schema and rest:
-        places.append((schema + dot, rest, catalog(schema)))
-        yield places[1]
+def _is_qualified(typed: str, found: _Found) -> bool:
+    return "." in typed and (_column(typed, found) or typed).casefold() != typed.casefold()
 
 
-def _is_ours(entry: Entry) -> bool:
-    return entry.name.lower().startswith(OWN_PREFIX)
+def _choose_columns(found: _Found, pick: Pick, everything: list[_Found]) -> Chosen:
+    table, label = found.table, found.label
 
-
-def _some(names: list[str], most: int = 12) -> str:
-    return ", ".join(map(repr, names[:most])) + (", …" if len(names) > most else "")
-
-
-class _References:
-    """Options name a column as COLUMN or TABLE.COLUMN. Each must be found in some table: a typo may not pass."""
-
-    def __init__(self) -> None:
-        self._found: set[tuple[str, str]] = set()
-        self._sought: dict[tuple[str, str], list[str]] = {}
-
-    def column(self, option: str, typed: str, table: Table, titles: Iterable[str]) -> str | None:
-        names = [column.name for column in table.columns]
-        prefixes = [f"{title}." for title in titles]
-        qualified = [
-            typed[len(prefix) :] for prefix in prefixes if typed[: len(prefix)].casefold() == prefix.casefold()
-        ]
-        self._sought.setdefault((option, typed), []).extend(
-            [prefixes[0] + name for name in names] if "." in typed else names
-        )
-        for spelling in (typed, *qualified):
-            if (name := find(spelling, names)) is not None:
-                self._found.add((option, typed))
-                return name
-        return None
-
-    def require_all_found(self) -> None:
-        for (option, typed), names in self._sought.items():
-            if (option, typed) not in self._found:
-                hint = suggest(typed, names) or f" There are: {_some(list(dict.fromkeys(names)))}."
-                raise UsageError(f"{flag(option)}: there is no column {typed!r}.{hint}")
-
-
-def _choose_columns(table: Table, label: str, name: str, pick: Pick, references: _References) -> Chosen:
-    titles = (label, table.name, name)
-
-    def optional(option: str, typed: Iterable[str]) -> dict[str, str]:
+    def optional(typed: Iterable[str]) -> dict[str, str]:
         """What was typed for each column that this table has. TABLE.COLUMN comes last, and so wins."""
-        found = [(references.column(option, each, table, titles), each) for each in typed]
-        return {column: each for column, each in sorted(found, key=lambda pair: len(pair[1])) if column}
+        return {column: each for each in sorted(typed, key=len) if (column := _column(each, found))}
 
     def required(option: str, typed: Iterable[str | None]) -> tuple[str, ...]:
-        names = [column.name for column in table.columns]
-        found = {each: references.column(option, each, table, titles) for each in typed if each is not None}
-        for each, column in found.items():
+        columns = {each: _column(each, found) for each in typed if each is not None}
+        for each, column in columns.items():
             if column is None:
-                raise UsageError(f"{flag(option)}: table {label!r} has no column {each!r}.{suggest(each, names)}")
-        return tuple(dict.fromkeys(column for column in found.values() if column))
+                hint = suggest(each, (column.name for column in table.columns))
+                raise UsageError(f"{flag(option)}: table {label!r} has no column {each!r}.{hint}")
+        return tuple(dict.fromkeys(filter(None, columns.values())))
 
-    listed = optional("columns", pick.columns)
-    dropped = optional("exclude_columns", pick.exclude_columns)
+    def ours(typed: Iterable[str]) -> list[str]:
+        """Without each TABLE.COLUMN that is another table's."""
+        return [
+            each
+            for each in typed
+            if _column(each, found) or not any(_is_qualified(each, other) for other in everything)
+        ]
+
+    listed = optional(pick.columns)
+    dropped = optional(pick.exclude_columns)
     columns = [column for column in table.columns if column.name not in dropped]
-    if listed or any("." not in each for each in pick.columns):
+    if ours(pick.columns):
         columns = sorted((c for c in columns if c.name in listed), key=lambda c: pick.columns.index(listed[c.name]))
     if not columns:
         raise UsageError(f"Table {label!r} is left with no columns. Check --columns and --exclude-columns.")
@@ -186,14 +140,14 @@ def _choose_columns(table: Table, label: str, name: str, pick: Pick, references:
     chosen = Chosen(
         replace(table, columns=tuple(columns)),
         label,
-        name,
+        found.name,
         pick,
         excluded=tuple(dropped),
-        types={c: parse_type(pick.types[typed]) for c, typed in optional("types", pick.types).items() if c in copied},
-        masks={c: pick.mask[typed] for c, typed in optional("mask", pick.mask).items() if c in copied},
-        key=required("key", pick.key) or (table.key if needs_key and copied.issuperset(table.key) else ()),
+        types={c: parse_type(pick.types[typed]) for c, typed in optional(pick.types).items() if c in copied},
+        masks={c: pick.mask[typed] for c, typed in optional(pick.mask).items() if c in copied},
+        key=required("key", ours(pick.key)) or (table.key if needs_key and copied.issuperset(table.key) else ()),
         cursor=next(iter(required("cursor", [pick.cursor])), None),
-        sort_key=required("sort_key", pick.sort_key),
+        sort_key=required("sort_key", ours(pick.sort_key)),
         dist_key=next(iter(required("dist_key", [pick.dist_key])), None),
     )
     for column in (*chosen.key, chosen.cursor, *chosen.sort_key, chosen.dist_key):

@@ -37,6 +37,8 @@ def endpoints(source: object, target: object) -> tuple[Endpoint, Endpoint]:
     ours, theirs = resolve(source, "source"), resolve(target, "target")
     if ours.borrowed is not None and ours.borrowed is theirs.borrowed:
         raise UsageError("The source and the target need a connection each. Pass two, or functions that open them.")
+    if ours.path and theirs.path and ours.path.exists() and theirs.path.exists() and ours.path.samefile(theirs.path):
+        raise UsageError(f"{str(ours.path)!r} is both the source and the target. Copy to another file or folder.")
     return ours, theirs
 
 
@@ -65,6 +67,17 @@ def open_ends(
         for each in chosen:
             require_usable(each, target)
         names = [target.table_name(each.name) for each in chosen]
+        if source_at.database and str(source_at) == str(target_at):
+            _require_elsewhere(chosen, names, job.schema)
         require_distinct([each.label for each in chosen], names, "Tables", "Rename one with -t OLD=NEW.")
         tables = list(zip(chosen, target.inspect(names), strict=True))
         yield Ends(source, target, tables)
+
+
+def _require_elsewhere(chosen: list[Chosen], names: list[str], schema: str | None) -> None:
+    """Within one database, a filter or a mask would destroy the very rows that were read."""
+    for each, name in zip(chosen, names, strict=True):
+        table = each.table
+        same_schema = schema.casefold() == (table.schema or "").casefold() if schema else each.label == table.name
+        if same_schema and table.query is None and name == table.name:
+            raise UsageError(f"Table {each.label!r} would be copied onto itself. Use another --schema, or -t OLD=NEW.")

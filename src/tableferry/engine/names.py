@@ -15,6 +15,10 @@ def find(typed: str, names: Iterable[str]) -> str | None:
     return alike[0] if alike else None
 
 
+def some(names: list[str], most: int = 12) -> str:
+    return ", ".join(map(repr, names[:most])) + (", …" if len(names) > most else "")
+
+
 def require_distinct(originals: Sequence[str], landed: Sequence[str], what: str, remedy: str) -> None:
     """Case is no difference: many targets, file systems and readers of files ignore it."""
     seen: dict[str, str] = {}
