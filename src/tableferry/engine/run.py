@@ -33,14 +33,25 @@ def run(
     """With a `piece`, the job's one table was split, and is published from what other processes have staged."""
     started = time.monotonic()
     source_at, target_at = endpoints(source, target)
-    # What earlier tries published. A later one copies it again, so that all the tables are of one moment.
-    published: dict[str, TableReport] = {}
+    published: dict[str, TableReport] = {}  # by earlier tries
+    failed: set[str] = set()  # in the last try, though the commit of one may only have lost its reply
+
+    def copy_again(stored: list[Stored]) -> set[str]:
+        """If any table is still to be read, so are those that are published, so that all are of one moment."""
+        if all(each.has_run for each in stored if each.name in failed):
+            return set()
+        unconfirmed = (each for each in stored if each.name in failed and each.last and each.last.mode != "append")
+        return {*published, *(each.name for each in unconfirmed)}
 
     def attempt() -> Report:
         with open_ends(source_at, target_at, job, cancel, snapshot=piece["snapshot"] if piece else None) as ends:
-            tables = _Attempt(Context(job, ends, progress, cancel), set(published), piece)
+            again = copy_again([stored for _, stored in ends.tables])
+            tables = _Attempt(Context(job, ends, progress, cancel), again, piece)
             reports = cancel.on_interrupt(tables.run)
+        reports = [published.get(each.target, each) if each.status == "skipped" else each for each in reports]
         published.update({each.target: each for each in reports if each.status == "copied"})
+        failed.clear()
+        failed.update(each.target for each in reports if each.status == "failed")
         report = Report(job.run_id, ends.source.identity, str(target_at), time.monotonic() - started, reports)
         if tables.failures:
             raise with_report(tables.failures, report)
