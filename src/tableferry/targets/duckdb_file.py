@@ -21,6 +21,8 @@ _DRAFT = ".tableferry-"
 # For the values, for their copy in a result or a compressor, and for blocks that they do not fill.
 _COPIES_HELD = 2.5
 _STEP_BYTES = 128 << 20
+# To read one row that zstd has packed, DuckDB unpacks all 2,048.
+_MOST_PACKED_BYTES = 128 << 20
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +91,8 @@ class Memory:
             with duckdb.connect() as unlimited, self._database.cursor() as cursor:
                 limit = max(_limit_of(cursor), min(wanted, _limit_of(unlimited)))
                 cursor.execute(f"SET memory_limit = '{limit}B'")
+                if vector_bytes > _MOST_PACKED_BYTES:
+                    cursor.execute("SET disabled_compression_methods = 'zstd'")
 
     def watching(self, table: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Makes room for each batch before DuckDB gets it."""
