@@ -69,12 +69,16 @@ def encode(batch: pa.RecordBatch, columns: Sequence[Column], null: str = "") -> 
 def _writable(array: pa.Array, logical: Type) -> pa.Array:
     """Arrow's own spelling is right for most types, and faster than ours."""
     if logical.kind is Kind.BINARY:
-        return _recode(array, binascii.hexlify, 2, 1).view(pa.string())
+        return hexadecimal(array)
     if logical.kind is Kind.DURATION or (
         logical.kind is Kind.DECIMAL and (logical.scale > 6 or logical.sized_from_data)
     ):
         return render(array, logical)
     return array
+
+
+def hexadecimal(array: pa.Array) -> pa.Array:
+    return _recode(array, binascii.hexlify, 2, 1).view(pa.string())
 
 
 def _recode(array: pa.Array, recode: Any, times: int, divided_by: int) -> pa.Array:

@@ -1,0 +1,122 @@
+"""From Airflow's connections to endpoints. The stock hooks open them, so whatever a hook honours holds here."""
+
+import re
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from airflow.providers.common.compat.sdk import BaseHook, mask_secret
+
+from tableferry import secrets
+from tableferry.endpoint import Endpoint, Role, resolve
+from tableferry.errors import UsageError
+
+_SERVERS = {
+    "mysql": "mysql",
+    "oracle": "oracle",
+    "postgres": "postgresql",
+    "redshift": "redshift",
+    "snowflake": "snowflake",
+}
+_SECRET_EXTRA = re.compile(r"pass|secret|token$|private_key_content", re.IGNORECASE)
+# A hook asks Airflow for its connection over a channel that not every version lets threads share.
+_asking_airflow = threading.RLock()
+
+
+@dataclass(frozen=True)
+class End:
+    endpoint: Endpoint
+    hook: Any = None  # a database's, if it came from a connection
+
+
+def hide(*values: str | None) -> None:
+    """From our messages and from Airflow's logs."""
+    for value in filter(None, values):
+        secrets.remember(value)
+        mask_secret(value)
+        mask_secret(quote(value, safe=""))
+
+
+def find_end(role: Role, conn_id: str | None, place: str | None, hook_params: Mapping[str, Any] | None = None) -> End:
+    """`place` is a URL or a path. It stands alone, or says where to go with an `aws` or `fs` connection."""
+    if not conn_id:
+        if not place:
+            raise UsageError(f"Give {role}_conn_id, or a URL or path as {role}.")
+        endpoint = resolve(place, role)
+        hide(endpoint.password)
+        return End(endpoint)
+    connection = BaseHook.get_connection(conn_id)
+    extras = connection.extra_dejson
+    hide(connection.password, *(v for k, v in extras.items() if isinstance(v, str) and _SECRET_EXTRA.search(k)))
+    if connection.conn_type == "aws":
+        if not (place or "").lower().startswith("s3://"):
+            raise UsageError(f"{conn_id!r} is an AWS connection. Say where in S3 with {role}='s3://bucket/prefix/'.")
+        return End(replace(resolve(place, role), aws=AwsSession(conn_id)))
+    if connection.conn_type == "fs":
+        return End(resolve(Path(extras.get("path") or "/", place or ""), role))
+    if place:
+        raise UsageError(f"{conn_id!r} already names a database. Give either {role}_conn_id or {role}.")
+    hook = connection.get_hook(hook_params=dict(hook_params or {}))
+    return End(_database(connection, hook, role), hook)
+
+
+def _database(connection: Any, hook: Any, role: Role) -> Endpoint:
+    if connection.conn_type == "sqlite":
+        return resolve(hook.get_uri(), role)  # the hook's own connection would create a missing file
+    if connection.conn_type not in _SERVERS:
+        return _other_database(connection, hook, role)
+    kind = _SERVERS[connection.conn_type]
+    named = Endpoint(kind, kind, host=connection.host or None, port=connection.port, database=connection.schema or "")
+    if kind == "mysql":
+        from tableferry.airflow import mysql
+
+        return replace(named, opener=_in_turn(lambda: mysql.open_connection(connection, hook, hide)))
+    if kind == "snowflake":
+        settings = hook._get_conn_params()
+        named = replace(named, host=settings["account"], database=f"{settings['database']}/{settings['schema']}")
+    return replace(named, opener=_in_turn(hook.get_conn))
+
+
+def _other_database(connection: Any, hook: Any, role: Role) -> Endpoint:
+    if not hasattr(hook, "get_sqlalchemy_engine"):
+        raise UsageError(f"{connection.conn_id!r} is of the type {connection.conn_type!r}, which is not a database.")
+    if role == "source":
+        try:
+            return resolve(hook.get_sqlalchemy_engine(), role)
+        except Exception as error:  # each hook has its own way to say that it has no dialect
+            hook.log.info("Without SQLAlchemy (%s), only a query can be copied.", type(error).__name__)
+    return resolve(_in_turn(hook.get_conn), role)
+
+
+def _in_turn(opener: Callable[[], Any]) -> Callable[[], Any]:
+    def open_connection() -> Any:
+        with _asking_airflow:
+            return opener()
+
+    return open_connection
+
+
+class AwsSession:
+    """A boto3 session as far as `S3` needs one, with the hook's client: its endpoint, role and configuration."""
+
+    def __init__(self, conn_id: str | None, verify: bool | str | None = None) -> None:
+        try:
+            from airflow.providers.amazon.aws.hooks.s3 import S3Hook
+        except ModuleNotFoundError:
+            raise UsageError("S3 needs Airflow's hook. Run: pip install apache-airflow-providers-amazon") from None
+        self._hook = S3Hook(aws_conn_id=conn_id, verify=verify)
+        self._client = self._hook.get_conn()
+        self.extras: Mapping[str, Any] = self._hook.conn_config.extra_config
+
+    def client(self, *_: object, **__: object) -> Any:
+        return self._client
+
+    def get_credentials(self) -> Any:
+        with _asking_airflow:
+            found = self._hook.get_session().get_credentials()
+            if found:
+                hide(*found.get_frozen_credentials()[:3])
+        return found

@@ -1,0 +1,1 @@
+"""The stock pair, SqlToS3Operator and S3ToRedshiftOperator, made exact."""

@@ -1,0 +1,194 @@
+"""`copy` and `verify` as operators."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from airflow.providers.common.compat.sdk import AirflowException
+
+import tableferry
+from tableferry.airflow.base import FerryOperator
+from tableferry.airflow.connections import AwsSession, End, find_end
+from tableferry.airflow.lineage import Flow, Place
+from tableferry.errors import TableferryError, UsageError
+from tableferry.job import Options, make_job
+from tableferry.progress import Cancel
+from tableferry.results import Report
+
+Names = str | Sequence[str] | None
+Switch = bool | str | None  # text, if a template made it
+
+_ENDS = ("source_conn_id", "target_conn_id", "source", "target", "job_file", "aws_conn_id", "stage", "iam_role")
+_REPORTED = ("source", "target", "status", "mode", "rows", "inserted", "updated", "deleted")
+_COUNTED = ("source", "target", "source_rows", "target_rows", "missing", "extra", "changed", "kept", "pending")
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of a function of the public API."""
+
+    source: End
+    target: End
+    options: dict[str, Any]
+
+
+class JobOperator(FerryOperator):
+    """Takes two ends and `copy`'s options. Each is spelled out, since `default_args` and `partial` go by signature."""
+
+    template_fields: Sequence[str] = (*_ENDS, "source_hook_params", "target_hook_params", *Options.__annotations__)
+    template_ext: Sequence[str] = (".sql",)
+    template_fields_renderers = {"query": "sql"}  # noqa: RUF012
+
+    def __init__(
+        self,
+        *,
+        source_conn_id: str | None = None,
+        target_conn_id: str | None = None,
+        source: str | None = None,
+        target: str | None = None,
+        job_file: str | None = None,
+        aws_conn_id: str | None = None,
+        stage: str | None = None,
+        iam_role: str | None = None,
+        source_hook_params: Mapping[str, Any] | None = None,
+        target_hook_params: Mapping[str, Any] | None = None,
+        tables: Any = None,
+        exclude: Names = None,
+        query: str | None = None,
+        name: str | None = None,
+        schema: str | None = None,
+        format: str | None = None,
+        run_id: str | None = None,
+        workers: int | str | None = None,
+        verify: Switch = None,
+        columns: Names = None,
+        exclude_columns: Names = None,
+        where: str | None = None,
+        types: Mapping[str, str] | None = None,
+        mask: Mapping[str, str] | None = None,
+        mode: str | None = None,
+        key: Names = None,
+        cursor: str | None = None,
+        trust_cursor: Switch = None,
+        deletes: str | None = None,
+        allow_empty_source: Switch = None,
+        full_refresh: Switch = None,
+        sort_key: Names = None,
+        dist_key: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.source_conn_id = source_conn_id
+        self.target_conn_id = target_conn_id
+        self.source = source
+        self.target = target
+        self.job_file = job_file
+        self.aws_conn_id = aws_conn_id
+        self.stage = stage
+        self.iam_role = iam_role
+        self.source_hook_params = source_hook_params
+        self.target_hook_params = target_hook_params
+        self.tables = tables
+        self.exclude = exclude
+        self.query = query
+        self.name = name
+        self.schema = schema
+        self.format = format
+        self.run_id = run_id
+        self.workers = workers
+        self.verify = verify
+        self.columns = columns
+        self.exclude_columns = exclude_columns
+        self.where = where
+        self.types = types
+        self.mask = mask
+        self.mode = mode
+        self.key = key
+        self.cursor = cursor
+        self.trust_cursor = trust_cursor
+        self.deletes = deletes
+        self.allow_empty_source = allow_empty_source
+        self.full_refresh = full_refresh
+        self.sort_key = sort_key
+        self.dist_key = dist_key
+
+    def job_arguments(self) -> dict[str, Any]:
+        """The operator's own, over those of its job file."""
+        own = {name: getattr(self, name) for name in ("source", "target", *Options.__annotations__)}
+        filed = tableferry.read_job_file(self.job_file) if self.job_file else {}
+        for role in ("source", "target"):
+            # An S3 URL still says where to go with an AWS connection.
+            if getattr(self, f"{role}_conn_id") and not str(filed.get(role)).startswith("s3://"):
+                filed.pop(role, None)
+        return filed | {name: value for name, value in own.items() if value is not None}
+
+    def find_source(self, place: str | None) -> End:
+        return find_end("source", self.source_conn_id, place, self.source_hook_params)
+
+    def call(self, context: Any) -> Call:
+        options = self.job_arguments()
+        source = self.find_source(options.pop("source", None))
+        target = find_end("target", self.target_conn_id, options.pop("target", None), self.target_hook_params)
+        return Call(source, self._with_stage(target), {"run_id": self.load_identity(context)} | options)
+
+    def reported(self, call: Call, report: Report) -> dict[str, Any]:
+        """Note what was published, and give a summary that is small enough for XCom."""
+        queries = {pick.name: pick.query for pick in make_job(call.options).picks}
+        source, target = Place(call.source), Place(call.target, call.options.get("schema"))
+        self._flows = [
+            Flow(source, t.source, target, t.target, t.columns, queries.get(t.source), t.rows, t.mode == "replace")
+            for t in report.tables
+            if t.status == "copied"
+        ]
+        for table in report.tables:
+            if table.status == "skipped":
+                self.log.warning(
+                    "An earlier try has appended %r, so this one changed nothing. To append its rows again, "
+                    "trigger a new DAG run, or give the operator a new run_id.",
+                    table.target,
+                )
+        tables = [{name: getattr(table, name) for name in _REPORTED} for table in report.tables]
+        return {"run_id": report.run_id, "rows": report.rows, "seconds": round(report.seconds, 2), "tables": tables}
+
+    def _with_stage(self, target: End) -> End:
+        endpoint = target.endpoint
+        if endpoint.kind != "redshift":
+            if self.stage or self.iam_role:
+                raise UsageError("stage and iam_role are for a Redshift target. Leave them out.")
+            return target
+        given = {name: value for name, value in {"stage": self.stage, "iam_role": self.iam_role}.items() if value}
+        aws = AwsSession(self.aws_conn_id or "aws_default")
+        return replace(target, endpoint=replace(endpoint, parameters={**endpoint.parameters, **given}, aws=aws))
+
+
+class TransferOperator(JobOperator):
+    """Copies tables as `tableferry.copy` does. A retry replaces and merges again, but never appends twice."""
+
+    def work(self, context: Any, cancel: Cancel) -> dict[str, Any]:
+        call = self.call(context)
+        try:
+            return self.reported(call, self.load(call, cancel))
+        except TableferryError as error:
+            if error.report is not None:  # its other tables may be published
+                self.reported(call, error.report)
+            raise
+
+    def load(self, call: Call, cancel: Cancel) -> Report:
+        return tableferry.copy(call.source.endpoint, call.target.endpoint, cancel=cancel, rerun=True, **call.options)
+
+
+class VerifyOperator(JobOperator):
+    """Compares the target with the source, cell by cell, and fails if they differ. Give it the copy's options."""
+
+    writes_tables = False
+
+    def work(self, context: Any, cancel: Cancel) -> dict[str, Any]:
+        call = self.call(context)
+        found = tableferry.verify(call.source.endpoint, call.target.endpoint, cancel=cancel, **call.options)
+        for table in found.tables:
+            for line in (table.summary, *table.notes, *table.samples):
+                self.log.info("%r: %s", table.target, line)
+        if not found.ok:
+            differences = "; ".join(f"{table.target!r}: {table.summary}" for table in found.tables if not table.ok)
+            raise AirflowException(f"The target differs from the source. {differences}")
+        return {"tables": [{name: getattr(table, name) for name in _COUNTED} for table in found.tables]}
