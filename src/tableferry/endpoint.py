@@ -130,7 +130,10 @@ def resolve(given: object, role: Role) -> Endpoint:
     if isinstance(given, Endpoint):
         return given
     if isinstance(given, str | os.PathLike):
-        return _from_text(os.fspath(given), role)
+        endpoint = _from_text(os.fspath(given), role)
+        if endpoint.kind == "duckdb" and "?" in str(endpoint.path):  # it would look for its log in another place
+            raise UsageError(f"DuckDB cannot use a path with a ? in it, as {str(endpoint.path)!r} has. Choose another.")
+        return endpoint
     if hasattr(given, "cursor") or type(given).__module__.startswith("sqlalchemy"):
         return Endpoint(_kind_of(given), borrowed=given)
     if callable(given):

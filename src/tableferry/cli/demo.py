@@ -27,7 +27,7 @@ CREATE TEMP TABLE numbers AS
 CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT NOT NULL, city TEXT, card_number BIGINT, joined DATE);
 INSERT INTO customers SELECT i, 'Customer ' || i,
     CASE i % 5 WHEN 0 THEN 'Zürich' WHEN 1 THEN 'São Paulo' WHEN 2 THEN NULL WHEN 3 THEN '東京' ELSE '' END,
-    CASE WHEN i % 2 THEN 9007199254740992 + i END, date('2020-01-01', i % 1500 || ' days')
+    CASE WHEN i % 2 THEN 9007199254740992 + i END, date('2020-01-01', (i % 1500) || ' days')
 FROM numbers WHERE i <= 2000;
 
 CREATE TABLE products (id INTEGER PRIMARY KEY, title TEXT NOT NULL, price NUMERIC(10,2) NOT NULL, thumbnail BLOB);
@@ -40,7 +40,7 @@ CREATE TABLE order_lines (order_id INTEGER NOT NULL, line INTEGER NOT NULL, prod
     PRIMARY KEY (order_id, line));
 INSERT INTO order_lines SELECT (i + 2) / 3, i % 3, 1 + i * 7 % 300, 1 + i % 4 FROM numbers;
 INSERT INTO orders SELECT order_id, 1 + order_id * 13 % 2000, round(sum(price * quantity), 2), order_id % 9 > 0,
-    datetime('2024-01-01', order_id * 1500 || ' seconds')
+    datetime('2024-01-01', (order_id * 1500) || ' seconds')
 FROM order_lines JOIN products ON products.id = product_id GROUP BY order_id;
 COMMIT;
 """

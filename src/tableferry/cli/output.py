@@ -66,7 +66,8 @@ def progress() -> Iterator[Progress]:
 
 
 def show_error(message: str) -> None:
-    click.echo(click.style("Error: ", fg="red", bold=True) + printable(message), err=True)
+    """Later lines are indented, so that a name with a line break in it cannot pass for a message."""
+    click.echo(click.style("Error: ", fg="red", bold=True) + printable(message).replace("\n", "\n  "), err=True)
 
 
 def click_message(error: click.ClickException) -> str:

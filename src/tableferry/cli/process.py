@@ -1,5 +1,6 @@
 """How the command's process hears signals, and how it ends: soon, and never with a traceback."""
 
+import io
 import os
 import signal
 import sys
@@ -27,6 +28,8 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
             if signal.getsignal(number) is not signal.SIG_IGN:  # as a shell sets it for a job in the background
                 signal.signal(number, _stop)
         output.show_all_warnings_as_lines()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks
         status = command()
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()

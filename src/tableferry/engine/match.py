@@ -51,25 +51,28 @@ def match_tables(source: Source, job: Job) -> dict[Match, list[int]]:
             by_entry[match.entry] = [matches.setdefault(match, [])]
         for picks in by_entry[match.entry]:
             picks.append(index)
-    _warn_of_idle_excludes(job.exclude, catalog)
-    return {match: picks for match, picks in matches.items() if not any(_excludes(g, match.entry) for g in job.exclude)}
+    unwanted = {entry for glob in job.exclude for entry in _excluded(glob, list(by_entry), catalog)}
+    return {match: picks for match, picks in matches.items() if match.entry not in unwanted}
 
 
 def _options(pick: Pick) -> Pick:
     return msgspec.structs.replace(pick, table=None, name=None)
 
 
-def _warn_of_idle_excludes(globs: Iterable[str], catalog: Catalog) -> None:
-    """Only a warning, since a job should not fail on the day that an unwanted table is dropped."""
-    for glob in globs:
-        is_idle = not set(glob) & set("*?[.") and not any(_excludes(glob, entry) for entry in catalog(None))
-        if is_idle and (hint := suggest(glob, (entry.name for entry in catalog(None)))):
-            log.warning("--exclude %r matches no table.%s", glob, hint)
+def _excluded(glob: str, chosen: list[Entry], catalog: Catalog) -> list[Entry]:
+    def fitting(pattern: str, entries: list[Entry]) -> list[Entry]:
+        spellings = ((entry, name) for entry in entries for name in (entry.name, f"{entry.schema}.{entry.name}"))
+        return [entry for entry, name in spellings if name.casefold() == pattern.casefold() or _fits(name, pattern)]
 
-
-def _excludes(glob: str, entry: Entry) -> bool:
-    names = (entry.name, f"{entry.schema}.{entry.name}")
-    return any(glob.casefold() == name.casefold() or _fits(name, glob) for name in names)
+    found = fitting(glob, chosen)
+    schema, _, rest = glob.partition(".")
+    if schema and rest:  # the entries of a default schema may not bear its name
+        found += fitting(rest, catalog(schema))
+    # Only a warning, since a job should not fail on the day that an unwanted table is dropped.
+    is_idle = not found and not set(glob) & set("*?[") and not fitting(glob, catalog(None))
+    if is_idle and (hint := suggest(rest or glob, (entry.name for entry in chosen))):
+        log.warning("--exclude %r matches no table.%s", glob, hint)
+    return found
 
 
 def _fits(name: str, glob: str) -> bool:

@@ -177,6 +177,7 @@ class DuckDBTarget(SqlTarget):
             # The file is made by the first load, so that a refusal or a plan leaves none.
             assert endpoint.path is not None
             self.dialect = DuckDBDialect(name, duck.database_name(endpoint.path))
+            self._new_folders = [folder for folder in endpoint.path.parents if not folder.exists()]
         else:
             with _errors():
                 self.dialect = DuckDBDialect(name, self._open().sql("SELECT current_database()").fetchall()[0][0])
@@ -232,6 +233,9 @@ class DuckDBTarget(SqlTarget):
         self._database = None
         if unused and self.endpoint.path is not None:
             self.endpoint.path.unlink(missing_ok=True)
+            with suppress(OSError):  # someone else has put a file there
+                for folder in self._new_folders:
+                    folder.rmdir()
 
     def _open(self) -> duckdb.DuckDBPyConnection:
         with self._open_lock:

@@ -39,6 +39,7 @@ def entries(connection: sqlite3.Connection, schema: str | None) -> list[Entry]:
         known = {name.lower(): name for _, name, _ in execute(connection, "PRAGMA database_list")}
         if (schema := known.get(schema.lower())) is None:
             return []
+        schema = None if schema == "main" else schema  # so that users and main.users are one entry
     prefix = quote(schema or "main")
     listed = execute(
         connection,
