@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: demo bench test quick lint install services stop-services constraints
+.PHONY: demo bench test test-packaging quick lint install services stop-services constraints
 
 # Copy a sample shop to DuckDB. Needs no server.
 demo: | $(BIN)/uv
@@ -19,6 +19,10 @@ test: install
 # The headline cases. For others: make bench ARGS="shapes --runs 1". See benchmarks/README.md.
 bench: install
 	$(BIN)/python -m benchmarks run $(ARGS)
+
+# Installs on every supported Python, and runs the tests on the oldest dependencies that pyproject.toml allows.
+test-packaging: install
+	$(BIN)/pytest tests/packaging/test_wheel.py tests/packaging/matrix.py
 
 quick:
 	$(BIN)/pytest -n 2 -m "not slow"
