@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -30,6 +31,7 @@ class SqlStage(Stage):
         self._script = Script(dialect, landing)
         self._in_transaction = False
         self._staged_rows = 0
+        self._tried_to_commit = False
 
     def load(self, streams: Streams) -> Totals:
         if self._script.direct:
@@ -101,6 +103,7 @@ class SqlStage(Stage):
         self._require_all_rows(counts["inserted"] + counts["updated"])
         if approve is not None:
             approve(self._read)
+        self._tried_to_commit = True
         self._session.commit()
         self._in_transaction = False
         again = min(counts["reinserted"], counts["inserted"])
@@ -109,6 +112,12 @@ class SqlStage(Stage):
     def _record(self, record: Load) -> None:
         loads = LoadsTable(self._dialect)
         if self._session.run(loads.insert(), loads.parameters(self._landing.name, record)) != 1:
+            if self._tried_to_commit:  # the record may be our own, which a fresh look will show
+                raise TargetError(
+                    f"The commit of {self._landing.name!r} was not confirmed, and may have taken effect. "
+                    f"Run again with --run-id {shlex.quote(record.run_id)}, which loads it only if it did not.",
+                    transient=True,
+                )
             raise self._conflict()
 
     def _can_transact_again(self, error: BaseException) -> bool:
