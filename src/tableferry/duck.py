@@ -69,8 +69,15 @@ def open_file(path: Path, parameters: Mapping[str, str], read_only: bool, thread
 
 def long_groups(connection: duckdb.DuckDBPyConnection, relation: str) -> list[LongGroup]:
     """Of a quoted table, by DuckDB's statistics."""
-    found, start = [], 0
-    for rows, total, longest in connection.execute(_ROW_GROUPS.format(relation.replace("'", "''"))).fetchall():
+    groups = connection.execute(_ROW_GROUPS.format(relation.replace("'", "''"))).fetchall()
+    found: list[LongGroup] = []
+    if all(min(total, longest * VECTOR_ROWS) <= SCAN_BYTES for _, total, longest in groups):
+        return found
+    start = 0
+    for rows, total, longest in groups:
+        # Groups that were deleted whole leave gaps in the ids.
+        for (first,) in connection.execute(f"SELECT rowid FROM {relation} WHERE rowid >= {start} LIMIT 1").fetchall():
+            start = first
         if (held := min(total, longest * VECTOR_ROWS)) > SCAN_BYTES:
             found.append(LongGroup(range(start, start + rows), longest, held))
         start += rows

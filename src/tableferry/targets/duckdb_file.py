@@ -18,8 +18,7 @@ from tableferry import duck, folders
 from tableferry.errors import TargetError
 
 _DRAFT = ".tableferry-"
-# For the values, for their copy in a result or a compressor, and for blocks that they do not fill.
-_COPIES_HELD = 2.5
+_HEADROOM = 1.25  # for blocks that the values do not fill
 _STEP_BYTES = 128 << 20
 # To read one row that zstd has packed, DuckDB unpacks all 2,048.
 _MOST_PACKED_BYTES = 128 << 20
@@ -87,7 +86,7 @@ class Memory:
             if not self._held:
                 log.info("The rows are long, and DuckDB holds 2,048 at once, so it may take more memory than usual.")
             self._held[table] = vector_bytes + min(vector_bytes, _STEP_BYTES)
-            wanted = duck.memory_bytes(self._threads) + int(_COPIES_HELD * sum(self._held.values()))
+            wanted = duck.memory_bytes(self._threads) + int(_HEADROOM * sum(self._held.values()))
             with duckdb.connect() as unlimited, self._database.cursor() as cursor:
                 limit = max(_limit_of(cursor), min(wanted, _limit_of(unlimited)))
                 cursor.execute(f"SET memory_limit = '{limit}B'")
