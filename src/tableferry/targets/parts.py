@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -104,7 +104,7 @@ def _write_part(
         **options,
     }
     with create(name) as file:
-        with pq.ParquetWriter(file, schema, metadata_collector=footers, **settings) as writer:
+        with _closing(pq.ParquetWriter(file, schema, metadata_collector=footers, **settings)) as writer:
             while pending:
                 writer.write_table(pa.Table.from_arrays(pending.pop().columns, schema=schema), row_group_size=1 << 24)
                 if file.tell() < part_bytes:
@@ -113,6 +113,17 @@ def _write_part(
                 writer.add_key_value_metadata(_duration_metadata(columns))
         size = file.tell()
     return Written(Part(name, footers[0].num_rows, size), footer_totals(footers[0], columns))
+
+
+@contextmanager
+def _closing(writer: pq.ParquetWriter) -> Iterator[pq.ParquetWriter]:
+    try:
+        yield writer
+    except BaseException:
+        with suppress(Exception):  # after a failed write this fails too, and would hide the cause
+            writer.close()
+        raise
+    writer.close()
 
 
 def _repetitive(group: pa.Table) -> list[str]:
