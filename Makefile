@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: demo bench test test-packaging quick lint install services stop-services constraints
+.PHONY: demo bench test test-packaging quick soak lint install services stop-services constraints
 
 # Copy a sample shop to DuckDB. Needs no server.
 demo: | $(BIN)/uv
@@ -26,6 +26,12 @@ test-packaging: install
 
 quick:
 	$(BIN)/pytest -n 2 -m "not slow"
+
+# RUNS real faults at random moments, a fault at every step, and the memory tests at full size.
+RUNS ?= 500
+SEED ?= 8
+soak: | $(BIN)/pytest
+	TABLEFERRY_SOAK_RUNS=$(RUNS) TABLEFERRY_SOAK_SEED=$(SEED) $(BIN)/pytest tests/faults --timeout 3600
 
 lint:
 	$(BIN)/ruff check

@@ -1,0 +1,51 @@
+import collections
+import tempfile
+
+import pytest
+
+from tableferry import retry
+from tests.faults.proxy import Proxy
+from tests.targets.registry import DESTINATIONS
+
+pytest.register_assert_rewrite("tests.faults.trial")
+from tests.faults.trial import Trial  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def prompt_retries(monkeypatch):
+    monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0)
+
+
+@pytest.fixture
+def trial_of(request, tmp_path, monkeypatch):
+    """Makes a `Trial` on a new destination of that name."""
+
+    def make(name, mode="replace", **options):
+        folder = tmp_path / "target"
+        folder.mkdir()
+        destination = DESTINATIONS[name](request, folder)
+        request.addfinalizer(destination.drop)
+        trial = Trial(destination, tmp_path, mode, **options)
+        monkeypatch.setattr(tempfile, "tempdir", str(trial.temporary))
+        return trial
+
+    return make
+
+
+@pytest.fixture
+def proxy_to(request):
+    def make(url):
+        proxy = Proxy(url)
+        request.addfinalizer(proxy.close)
+        return proxy
+
+    return make
+
+
+def pytest_terminal_summary(terminalreporter):
+    counts = collections.Counter()
+    for report in terminalreporter.stats.get("passed", []):
+        counts.update(dict(report.user_properties).get("soak", {}))
+    if faults := counts.pop("faults", 0):
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+        terminalreporter.write_line(f"Recovered from {faults} faults at random moments ({kinds}).")

@@ -1,0 +1,80 @@
+"""The steps at which a run touches its target, so that something can happen just before or after each in turn.
+
+As a program, this is the command line, which sends itself a signal at a step: steps.py SIGNAL STEP ARGUMENTS…
+"""
+
+import functools
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+from pkgutil import resolve_name
+
+_SESSION = ("run", "rows", "load")
+_STEPS = {
+    "duckdb": {"targets.duckdb:DuckDBSession": ("rows", "load"), "targets.duckdb_file": ("_create",)},
+    "postgresql": {"targets.postgres.session:PostgresSession": _SESSION},
+    "redshift": {"targets.redshift.session:RedshiftSession": ("run", "rows"), "s3:S3": ("write_request",)},
+    "snowflake": {"targets.snowflake.session:SnowflakeSession": ("rows",)},
+    "s3": {"s3:S3": ("entries", "get", "write_request", "stat", "put_if", "delete")},
+    "files": {
+        "targets.files.local:_LocalStaging": ("__init__", "size", "_carry_over"),
+        "targets.files.disk": ("write_durably", "_exchange", "_sync"),
+    },
+}
+
+
+def intercept(url, visit, replace=setattr):
+    """Call `visit(number, description)` before and after each step."""
+    from tableferry.endpoint import resolve
+
+    numbers = itertools.count()
+
+    def visiting(real):
+        @functools.wraps(real)
+        def step(*arguments, **options):
+            what = next((each[:60] for each in arguments if isinstance(each, str)), real.__name__)
+            visit(next(numbers), f"before {what}")
+            result = real(*arguments, **options)
+            visit(next(numbers), f"after {what}")
+            return result
+
+        return step
+
+    for place, names in _STEPS[resolve(url, "target").kind].items():
+        owner = resolve_name(f"tableferry.{place}")
+        for name in names:
+            replace(owner, name, visiting(getattr(owner, name)))
+
+
+def of_a_run(trial):
+    """Copy, and give each step's description by its number."""
+    import pytest
+
+    found = {}
+    with pytest.MonkeyPatch.context() as patch:
+        intercept(trial.url, found.__setitem__, patch.setattr)
+        trial.copy()
+    assert len(found) >= 10
+    return found
+
+
+def main():
+    from tableferry import cli
+
+    name, wanted = sys.argv.pop(1), sys.argv.pop(1)
+    once = threading.Lock()
+
+    def visit(number, description):
+        if (wanted == str(number) or description.startswith(wanted)) and once.acquire(blocking=False):
+            os.kill(os.getpid(), signal.Signals[name])
+            time.sleep(0.05)
+
+    intercept(sys.argv[3], visit)
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Many short rows, then rows of 1 MB: nothing may size its batches by the first ones."""
+
+import contextlib
+import sqlite3
+
+import pytest
+
+from tests.faults.trial import SOAK_RUNS, finish, start
+
+pytestmark = pytest.mark.slow
+
+LONG_ROWS = 2000 if SOAK_RUNS else 500
+# The kernel's count for a child starts at its parent's, so the command reads its own.
+MEASURED = """
+import re, sys
+from tableferry import cli
+cli.startup.trim()
+status = cli.run_command(sys.argv[1:])
+print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024, file=sys.stderr)
+sys.exit(status)
+"""
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    path = tmp_path_factory.mktemp("long") / "shop.db"
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        connection.executescript("PRAGMA synchronous = OFF; CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT)")
+        connection.executemany("INSERT INTO t (note) VALUES (?)", ((f"n{n}",) for n in range(50_000)))
+        connection.executemany("INSERT INTO t (note) VALUES (?)", ((f"{n:08}" * 125_000,) for n in range(LONG_ROWS)))
+    yield path
+    path.unlink()
+
+
+def peak_megabytes(command, source, target):
+    arguments = [command, str(source), str(target), "--workers=2"]
+    status, messages = finish(start(arguments, target.parent, program=("-c", MEASURED)))
+    assert status == 0, messages
+    return int(messages.split()[-1])
+
+
+def test_to_parquet(source, tmp_path):
+    assert peak_megabytes("copy", source, tmp_path / "out") < 400
+    assert peak_megabytes("verify", source, tmp_path / "out") < 500
+
+
+def test_to_duckdb_which_holds_2048_rows_at_once(source, tmp_path):
+    target = tmp_path / "shop.duckdb"
+    assert peak_megabytes("copy", source, target) < 800 + 1.3 * LONG_ROWS
+    assert peak_megabytes("verify", source, target) < 600
+    target.unlink()

@@ -1,0 +1,151 @@
+"""The command as a process: killed, stopped, out of disk, or with nowhere to print."""
+
+import os
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tableferry import TargetError, folders
+from tests.faults import steps
+from tests.faults.trial import finish, some
+
+pytestmark = pytest.mark.slow
+
+
+def signalled(trial, name, step):
+    return trial.start("--json", program=(steps.__file__, name, str(step)))
+
+
+@pytest.mark.parametrize(
+    ("target", "mode", "name"),
+    [
+        ("DuckDB", "merge", "SIGKILL"),
+        ("DuckDB", "append", "SIGINT"),
+        ("LocalParquet", "append", "SIGKILL"),
+        ("LocalCsv", "replace", "SIGTERM"),
+        ("PostgreSQL", "merge", "SIGKILL"),
+        ("PostgreSQL", "replace", "SIGTERM"),
+        ("Redshift", "append", "SIGKILL"),
+    ],
+)
+def test_a_signal_at_any_step_leaves_a_whole_table(trial_of, target, mode, name):
+    trial = trial_of(target, mode).loaded()
+
+    for step in some(steps.of_a_run(trial), 1):
+        trial.change()
+        status, messages = finish(signalled(trial, name, step))
+        if name == "SIGKILL":
+            assert status == -signal.SIGKILL
+        else:
+            assert (status, "The run was stopped" in messages, trial.leftovers()) == (1, True, [])
+        trial.check_recovery()
+
+
+def test_any_later_run_clears_what_a_killed_one_left_around_duckdb(trial_of):
+    trial = trial_of("DuckDB", "merge", rows=30_000).loaded()
+    spill = Path(trial.url + ".tmp")
+
+    for step, remains in [("after COMMIT", ".wal"), ("before COMMIT", "tableferry-tmp-")]:
+        finish(signalled(trial, "SIGKILL", step))
+        assert remains in " ".join(path.name for path in [*spill.parent.iterdir(), *trial.temporary.iterdir()])
+        # As DuckDB names them. Making it spill takes hundreds of megabytes.
+        spill.mkdir()
+        (spill / "duckdb_temp_storage_DEFAULT-0.tmp").write_bytes(b"rows")
+        trial.change()
+        trial.copy()
+        trial.check_done()
+        trial.change()
+
+
+@pytest.mark.parametrize("target", ["LocalParquet", "S3Parquet", "Redshift", "Snowflake"])
+def test_another_run_spares_a_live_runs_staging(trial_of, monkeypatch, target):
+    trial, seen = trial_of(target).loaded(), []
+    method = {
+        "Redshift": "redshift.session.RedshiftSession._copy",
+        "Snowflake": "snowflake.session.SnowflakeSession._put",
+    }
+    place, _, name = f"tableferry.targets.{method.get(target, 'files.target.FileStage.publish')}".rpartition(".")
+    owner = steps.resolve_name(place)
+    real = getattr(owner, name)
+
+    def after_another_run(*arguments):
+        monkeypatch.setattr(owner, name, real)
+        seen.append(trial.leftovers())
+        trial.destination.copy(trial.source, tables={"t": "t_other"})
+        seen.append(trial.leftovers())
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, after_another_run)
+    trial.copy()
+
+    assert seen[0] == seen[1] != []
+    trial.check_done()
+
+
+def with_room_for(size):
+    """No file can grow past this, which fails a write as a full disk does."""
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))}
+
+
+@pytest.mark.parametrize(
+    ("target", "mode", "is_first", "size"),
+    [
+        ("DuckDB", "replace", True, 5000),
+        ("DuckDB", "replace", True, 50_000),
+        ("DuckDB", "merge", False, 50_000),
+        ("LocalParquet", "replace", False, 50_000),
+        ("LocalCsv", "append", False, 50_000),
+        ("PostgreSQL", "replace", False, 50_000),  # the source's private copy
+    ],
+)
+def test_a_full_disk_is_explained_and_changes_nothing(trial_of, target, mode, is_first, size):
+    trial = trial_of(target, mode, rows=8000)
+    if not is_first:
+        trial.loaded()
+
+    status, messages = finish(trial.start(**with_room_for(size)))
+
+    assert status == 1
+    assert "free space" in messages or "room" in messages
+    assert "Trying again" not in messages
+    assert not trial.check_recovery()
+
+
+def test_the_wait_for_a_locked_folder_ends(trial_of, monkeypatch):
+    trial = trial_of("LocalParquet").loaded()
+    monkeypatch.setattr(folders, "LOCK_WAIT_SECONDS", 0.05)
+
+    with folders.locked(Path(trial.url)), pytest.raises(TargetError, match="locked"):
+        trial.copy()
+
+    assert not trial.check_recovery()
+
+
+def test_output_that_nobody_reads_does_not_stop_a_copy(trial_of):
+    trial = trial_of("LocalParquet")
+    reader, writer = os.pipe()
+    os.close(reader)
+
+    assert finish(trial.start("--json", stdout=writer))[0] == 1
+    trial.check_done()
+    trial.change()
+    assert trial.start(stderr=writer, stdout=subprocess.DEVNULL).wait(120) == 0
+    trial.check_done()
+    trial.url += "/t.csv"
+    assert finish(trial.start("--json", stdout=writer))[0] == 2
+    os.close(writer)
+
+
+def test_an_unexpected_exception_is_one_line(trial_of):
+    trial = trial_of("LocalParquet").loaded()
+    broken = "from tableferry import cli, totals; totals.Tally.add = lambda *_: 1 / 0; cli.main()"
+
+    status, messages = finish(trial.start("--json", program=("-c", broken)))
+
+    assert (status, messages.count("\n")) == (1, 1)
+    assert "Unexpected ZeroDivisionError" in messages
+    assert trial.leftovers() == []
+    assert not trial.check_recovery()
