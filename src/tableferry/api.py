@@ -16,14 +16,17 @@ def copy(
     *,
     progress: Progress | None = None,
     cancel: Cancel | None = None,
+    rerun: bool = False,
     **options: Unpack[Options],
 ) -> Report:
     """Copy tables from `source` to `target`: each a URL, a path, an open connection, or a function that opens one.
 
     Each table is checked and then published in one step. If any fails, the others still finish, and then a
     `TableferryError` is raised whose `report` says what became of each.
+
+    A table that this `run_id` has published is skipped. With `rerun` that holds only for an append.
     """
-    job = make_job(options)
+    job = make_job(options, rerun=rerun)
     from tableferry.engine.run import run
 
     return run(source, target, job, progress or Progress(), cancel or Cancel())
@@ -61,14 +64,20 @@ def list_tables(source: object, **options: Unpack[Options]) -> list[dict[str, An
 
 
 def split(
-    source: object, target: object, count: int, *, cancel: Cancel | None = None, **options: Unpack[Options]
+    source: object,
+    target: object,
+    count: int,
+    *,
+    cancel: Cancel | None = None,
+    rerun: bool = False,
+    **options: Unpack[Options],
 ) -> list[Piece]:
     """Cut one large table into up to `count` pieces, for `stage_piece` in any processes and then `publish_pieces`.
 
     Pass all three the same options, with a `run_id`. There are no pieces if the table is too small to cut, or if only
     its changes need copying; `publish_pieces` then does the whole copy.
     """
-    job = _split_job(options)
+    job = _split_job(options, rerun)
     from tableferry.engine import split
 
     return split.split(source, target, job, count, cancel or Cancel())
@@ -97,16 +106,17 @@ def publish_pieces(
     *,
     progress: Progress | None = None,
     cancel: Cancel | None = None,
+    rerun: bool = False,
     **options: Unpack[Options],
 ) -> Report:
     """Publish the pieces as one table, in one step. Any that is missing is staged first."""
-    job = _split_job(options)
+    job = _split_job(options, rerun)
     from tableferry.engine.run import run
 
     return run(source, target, job, progress or Progress(), cancel or Cancel(), pieces[0] if pieces else None)
 
 
-def _split_job(options: Options) -> Job:
+def _split_job(options: Options, rerun: bool = False) -> Job:
     if not options.get("run_id"):
         raise UsageError("The steps of a split load find one another's pieces by run_id. Give them all the same one.")
-    return make_job(options)
+    return make_job(options, rerun=rerun)

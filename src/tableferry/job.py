@@ -101,6 +101,11 @@ class Job:
     run_id: str
     workers: int
     verify: bool
+    rerun: bool = False
+
+    def repeats(self, pick: Pick) -> bool:
+        """Whether to load a table that this run id has published before. An append would add its rows twice."""
+        return self.rerun and (pick.mode != "append" or pick.full_refresh)
 
 
 SWITCHES = ("verify", "trust_cursor", "allow_empty_source", "full_refresh")
@@ -119,7 +124,7 @@ def flag(option: str) -> str:
     return _FLAGS.get(option, "--" + option.replace("_", "-"))
 
 
-def make_job(options: Mapping[str, Any], *, only_compares: bool = False) -> Job:
+def make_job(options: Mapping[str, Any], *, only_compares: bool = False, rerun: bool = False) -> Job:
     _require_known(options, Options.__annotations__)
     given = {name: value for name, value in options.items() if value is not None}
     settings = _convert({name: given.pop(name) for name in Settings.__struct_fields__ if name in given}, Settings)
@@ -134,7 +139,8 @@ def make_job(options: Mapping[str, Any], *, only_compares: bool = False) -> Job:
     picks = tuple(_pick(given, entry, only_compares) for entry in entries)
     run_id = settings.run_id or str(uuid.uuid4())
     own = tuple(_convert(entry, Pick) for entry in entries)
-    return Job(picks, own, settings.exclude, settings.schema or None, settings.format, run_id, workers, settings.verify)
+    schema = settings.schema or None
+    return Job(picks, own, settings.exclude, schema, settings.format, run_id, workers, settings.verify, rerun)
 
 
 def usable_cores() -> int:

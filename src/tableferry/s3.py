@@ -117,8 +117,14 @@ class S3:
         with self._talking(f"write {where}"):
             return getattr(self.client, operation)(Bucket=where.bucket, Key=where.key, **parameters)
 
-    def upload(self, where: Location) -> Upload:
-        return Upload(self, where)
+    def upload(self, where: Location, metadata: Mapping[str, str] | None = None) -> Upload:
+        return Upload(self, where, metadata)
+
+    def metadata(self, where: Location) -> dict[str, str]:
+        """What an upload attached to the object."""
+        with self._talking(f"read {where}"):
+            found = self.client.head_object(Bucket=where.bucket, Key=where.key)["Metadata"]
+        return {name.lower(): value for name, value in found.items()}
 
     def open(self, entry: Entry) -> Download:
         return Download(self, entry)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
@@ -23,8 +24,9 @@ class Upload:
     because writers close their files on the way out of a failure too.
     """
 
-    def __init__(self, s3: S3, where: Location) -> None:
+    def __init__(self, s3: S3, where: Location, metadata: Mapping[str, str] | None = None) -> None:
         self.location = where
+        self._metadata = dict(metadata or {})
         self.closed = False
         self._s3 = s3
         self._ended = False
@@ -54,7 +56,7 @@ class Upload:
             raise ValueError("this upload has ended")
         try:
             if self._upload_id is None:
-                self._call("put_object", Body=self._filling)
+                self._call("put_object", Body=self._filling, Metadata=self._metadata)
             else:
                 if self._filling:
                     self._send_part()
@@ -97,7 +99,7 @@ class Upload:
 
     def _send_part(self) -> None:
         if self._upload_id is None:
-            self._upload_id = self._call("create_multipart_upload")["UploadId"]
+            self._upload_id = self._call("create_multipart_upload", Metadata=self._metadata)["UploadId"]
         if len(self._sent) >= PARTS_IN_FLIGHT:
             self._sent[-PARTS_IN_FLIGHT].result()
         self._s3.part_slots.acquire()

@@ -113,7 +113,8 @@ class _Attempt:
         return report
 
     def _skipped(self, chosen: Chosen, stored: Stored) -> TableReport | None:
-        if not stored.has_run or stored.columns is None or stored.name in self._again:
+        again = stored.name in self._again or self._context.job.repeats(chosen.pick)
+        if not stored.has_run or stored.columns is None or again:
             return None
         note = f"Run {self._context.job.run_id!r} has published it already. To load it again, use another run id."
         return TableReport(chosen.label, stored.name, "skipped", chosen.pick.mode, notes=[note])

@@ -26,7 +26,7 @@ def split(source: object, target: object, job: Job, count: int, cancel: Cancel) 
             raise UsageError("Only a load into a database can be split. Copy to files in one task, with more workers.")
 
         def plan(route: Route) -> list[Piece]:
-            if route.is_incremental or route.landing.stored.has_run:
+            if route.is_incremental or (route.landing.stored.has_run and not job.repeats(route.chosen.pick)):
                 return []
             layout = plan_layout(route, context, count)
             snapshot = ends.source.snapshot if ends.source.snapshot_outlives_us else None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import pymysql
-from pymysql.constants import CR
+from pymysql.constants import CLIENT, CR
 
 from tableferry.endpoint import CONNECT_TIMEOUT_SECONDS, TLS_ADVICE, Endpoint, Tls
 from tableferry.errors import SourceError, UsageError, suggest
@@ -28,6 +28,15 @@ _CERTIFICATES = ("ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password")
 # Common in SQLAlchemy URLs, and without effect here: text is always read as utf8mb4, and nothing is written.
 _IGNORED = ("autocommit", "binary_prefix", "charset", "collation", "local_infile", "max_allowed_packet", "use_unicode")
 _PARAMETERS = ("tls", "tls_ca", *_TIMEOUTS, *_FOR_THE_DRIVER, *_CERTIFICATES, *_IGNORED)
+
+
+class _Connection(pymysql.Connection):  # type: ignore[type-arg]
+    def _request_authentication(self) -> None:
+        """Before 1.2, PyMySQL signs in without TLS if the server does not offer it, even when told to use it."""
+        driver: Any = self
+        if driver.ssl and not driver.server_capabilities & CLIENT.SSL:
+            raise pymysql.OperationalError(CR.CR_SSL_CONNECTION_ERROR, "The server does not offer TLS")
+        super()._request_authentication()  # type: ignore[misc]
 
 
 def connect(endpoint: Endpoint) -> Any:
@@ -58,7 +67,7 @@ def connect(endpoint: Endpoint) -> Any:
         authority = {"tls_ca": given["ssl_ca"]} if "ssl_ca" in given else {}
         tls = replace(endpoint, parameters={**authority, **given}).tls("/" if planned.unix_socket else planned.host)
         security: dict[str, Any] = {"ssl_disabled": True} if tls.mode == "off" else {"ssl": _context(tls, endpoint)}
-        connection: Any = pymysql.connect(**arguments, **security)
+        connection: Any = _Connection(**arguments, **security)
     except UsageError:
         raise
     except Exception as error:  # a peer that is not MySQL makes the driver raise almost anything

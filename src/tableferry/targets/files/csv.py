@@ -53,15 +53,17 @@ def _write_part(name: str, batches: Iterator[pa.RecordBatch], columns: Sequence[
     return Written(Part(name, tally.totals.rows, size, longest), tally.totals)
 
 
-def header(columns: Sequence[Column]) -> bytes:
-    return (",".join('"' + column.name.replace('"', '""') + '"' for column in columns) + "\n").encode()
+def header(columns: Sequence[Column], delimiter: str = ",") -> bytes:
+    return (delimiter.join('"' + column.name.replace('"', '""') + '"' for column in columns) + "\n").encode()
 
 
-def encode(batch: pa.RecordBatch, columns: Sequence[Column], null: str = "") -> pa.Buffer:
+def encode(batch: pa.RecordBatch, columns: Sequence[Column], null: str = "", delimiter: str = ",") -> pa.Buffer:
     """The batch's lines, with no header."""
     arrays = [_writable(array, column.type) for array, column in zip(batch.columns, columns, strict=True)]
     sink = pa.BufferOutputStream()
-    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=_ROWS_A_BLOCK, null_string=null)
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, batch_size=_ROWS_A_BLOCK, null_string=null, delimiter=delimiter
+    )
     pyarrow.csv.write_csv(pa.record_batch(arrays, names=batch.schema.names), sink, options)
     return sink.getvalue()
 

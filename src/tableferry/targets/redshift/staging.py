@@ -103,25 +103,15 @@ class Staging:
             shaper = _Shaper(columns)
             shaped = [shaper.shaped(stream) for stream in streams]
             written = write_parquet(shaped, shaper.columns, create, PART_BYTES, store_decimal_as_integer=False)
-            entries = [
-                {"url": str(folder / each.part.name), "mandatory": True, "meta": {"content_length": each.part.bytes}}
-                for each in written
-            ]
             with create("manifest.json") as manifest:
-                manifest.write(msgspec.json.encode({"entries": entries}))
+                manifest.write(manifest_of((folder / each.part.name, each.part.bytes) for each in written))
             yield Parts(manifest.location, sum(each.part.rows for each in written), shaper.has_long_binary)
         finally:
             self._remove(created)
 
     def _copy(self, table: str, manifest: Location, key: str = "", secret: str = "", token: str | None = None) -> str:
-        if self._role is None:
-            authorization = f"ACCESS_KEY_ID {literal(key)} SECRET_ACCESS_KEY {literal(secret)}"
-            authorization += f" SESSION_TOKEN {literal(token)}" if token else ""
-        elif self._role.lower() == "default":
-            authorization = "IAM_ROLE default"
-        else:
-            authorization = f"IAM_ROLE {literal('SESSION' if self._role.lower() == 'session' else self._role)}"
-        return f"COPY {table} FROM {literal(str(manifest))} {authorization} FORMAT AS PARQUET MANIFEST STATUPDATE OFF"
+        allowed = authorization(self._role, key, secret, token)
+        return f"COPY {table} FROM {literal(str(manifest))} {allowed} FORMAT AS PARQUET MANIFEST STATUPDATE OFF"
 
     @cached_property
     def _s3(self) -> S3:
@@ -153,6 +143,22 @@ class Staging:
             self._s3.delete(objects)
         except TargetError as error:  # must neither fail a good load nor hide why a bad one failed
             log.warning("Staged files are left in %s. %s", self.root, error)
+
+
+def authorization(role: str | None, key: str = "", secret: str = "", token: str | None = None) -> str:
+    """COPY's clause for a role or, with none, for keys."""
+    if role is None:
+        keys = f"ACCESS_KEY_ID {literal(key)} SECRET_ACCESS_KEY {literal(secret)}"
+        return f"{keys} SESSION_TOKEN {literal(token)}" if token else keys
+    if role.lower() == "default":
+        return "IAM_ROLE default"
+    return f"IAM_ROLE {literal('SESSION' if role.lower() == 'session' else role)}"
+
+
+def manifest_of(sizes: Iterable[tuple[Location, int]]) -> bytes:
+    """Makes a COPY load exactly these objects, or fail."""
+    entries = [{"url": str(where), "mandatory": True, "meta": {"content_length": size}} for where, size in sizes]
+    return msgspec.json.encode({"entries": entries})
 
 
 def _setting(endpoint: Endpoint, name: str) -> str | None:
