@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from tests import services
 
+collect_ignore = ["airflow"]  # they need an environment of their own: see `make test-airflow`
+
 os.environ.update(services.NO_METADATA)
 if not os.environ.get("TABLEFERRY_TEST_S3"):
     os.environ.update(services.DUMMY_AWS)

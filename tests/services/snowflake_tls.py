@@ -1,0 +1,36 @@
+"""HTTPS in front of the Snowflake stand-in, since Airflow's hook cannot ask for plain HTTP."""
+
+import asyncio
+import ssl
+import sys
+from contextlib import suppress
+
+from tests.services import running, tls
+from tests.services.server import HOST
+
+
+def start(server):
+    certificates = tls.files()
+    behind = running("snowflake").port
+    server.launch(sys.executable, "-m", __name__, server.port, behind, certificates.certificate, certificates.key)
+
+
+async def _serve(port, behind, certificate, key):
+    async def pipe(reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+                await writer.drain()
+        writer.close()
+
+    async def relay(client_reader, client_writer):
+        reader, writer = await asyncio.open_connection(HOST, behind)
+        await asyncio.gather(pipe(client_reader, writer), pipe(reader, client_writer))
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    await (await asyncio.start_server(relay, HOST, port, ssl=context)).serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(*sys.argv[1:]))
