@@ -78,17 +78,18 @@ def test_an_engine_gets_its_connection_back_and_a_connection_is_left_as_it_was(d
         with opened(connection) as source:
             assert "isolation level" in describe(source, name).notes[0]
         assert not connection.in_transaction()
+        transaction = connection.begin()
         connection.exec_driver_sql(f"INSERT INTO {name} VALUES (2)")
         with opened(connection) as source:
             assert rows_of(source, select(source, name)) == [(1,), (2,)]
-        connection.rollback()
+        transaction.rollback()
         assert connection.exec_driver_sql(f"SELECT n FROM {name}").all() == [(1,)]
     engine.dispose()
 
 
 def test_an_engine_of_a_database_with_its_own_reader_gets_that_reader(database, tmp_path):
     name = table_as(database, "SELECT ARRAY[1, 2] AS a")
-    engine = sqlalchemy.create_engine(database.url.partition("?")[0].replace("otherdb", "postgresql+psycopg"))
+    engine = sqlalchemy.create_engine(database.url.partition("?")[0].replace("otherdb", "postgresql+psycopg2"))
     with opened(engine, workers=2) as source:
         assert rows_of(source, select(source, name)) == [("[1,2]",)]
     engine.dispose()
