@@ -9,17 +9,22 @@ The first word names one of `GENERATORS`, and the others are its arguments.
 """
 
 import io
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 
+import click
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tableferry.convert import convert
-from tableferry.schema import TEXT, Column, Kind, Type, parse_type
+from tableferry import jobfile
+from tableferry.cli import command
+from tableferry.convert import can_convert, convert
+from tableferry.job import Options, TableOptions
+from tableferry.schema import KINDS, TEXT, Column, Kind, Type, parse_type
 from tableferry.targets.files import csv
 from tableferry.targets.parts import write_parquet
 
@@ -80,8 +85,65 @@ def file_types() -> str:
     return table(("Logical type", "Parquet", "CSV, for example"), rows)
 
 
+def commands() -> str:
+    rows = []
+    for name, each in command.commands.items():
+        usage = " ".join(["tableferry", name, *each.collect_usage_pieces(click.Context(each))[1:]])
+        rows.append([_code(usage), (each.help or "").partition("\n")[0]])
+    return table(("Command", "What it does"), rows)
+
+
+def options() -> str:
+    rows = []
+    for option in (each for each in command.commands["copy"].params if isinstance(each, click.Option)):
+        value = "|".join(option.type.choices) if isinstance(option.type, click.Choice) else option.metavar
+        keyword = _code(str(option.name)) if option.name in Options.__annotations__ else ""
+        keyword += " *" * (option.name in TableOptions.__struct_fields__)
+        takers = [name for name, each in command.commands.items() if option.name in (p.name for p in each.params)]
+        rows.append([_code(f"{', '.join(option.opts)} {value or ''}".strip()), keyword, option.help or ""])
+        rows[-1].append(", ".join(takers))
+    return table(("Option", "Python and YAML", "Meaning", "Commands"), rows)
+
+
+def logical_types() -> str:
+    rows = []
+    for kind in Kind:
+        others = [_code(spelling) for spelling, meant in KINDS.items() if meant is kind and spelling != kind]
+        reach = [_code(other) for other in Kind if other is not kind and can_convert(Type(kind), Type(other))]
+        rows.append([_code(kind), ", ".join(others), "any" if len(reach) == len(Kind) - 1 else ", ".join(reach)])
+    return table(("Type", "Also written", "Converts to"), rows)
+
+
+def job_file_limits() -> str:
+    limits = {
+        "Bytes in the file": jobfile.LARGEST_FILE_BYTES,
+        "Levels of nesting": jobfile.DEEPEST_NESTING,
+        "Values, with aliases followed": jobfile.MOST_VALUES,
+        "Characters, with aliases, variables and each table's defaults filled in": jobfile.MOST_CHARACTERS,
+    }
+    return table(("Limit", "At most"), ((name, f"{most:,}") for name, most in limits.items()))
+
+
+def job_schema() -> str:
+    """With each option's help, which editors show beside its key."""
+    schema = jobfile.json_schema()
+    for part in (schema, *schema["$defs"].values()):
+        for option in command.commands["copy"].params:
+            if isinstance(option, click.Option) and option.name in part["properties"]:
+                part["properties"][option.name] = {"description": option.help, **part["properties"][option.name]}
+    return json.dumps(schema, indent=2) + "\n"
+
+
+def _code(text: str) -> str:
+    return "`{}`".format(text.replace("|", "\\|"))
+
+
 GENERATORS: dict[str, Callable[..., str]] = {
+    "commands": commands,
     "file-types": file_types,
+    "job-file-limits": job_file_limits,
+    "logical-types": logical_types,
+    "options": options,
     "target-types": target_types,
 }
 
@@ -101,6 +163,7 @@ def regenerated(page: str) -> str:
 def stale_files() -> dict[Path, str]:
     """Each file that is out of date, with what it should hold."""
     wanted = {path: regenerated(path.read_text()) for path in pages()}
+    wanted[ROOT / "docs/job.schema.json"] = job_schema()
     return {path: content for path, content in wanted.items() if content != path.read_text()}
 
 

@@ -26,6 +26,8 @@ _KEYS = ("version", *_ENDS, "defaults", *Options.__annotations__)
 _VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
 _SECRET_VARIABLE = re.compile(r"pass|pwd|secret|token|key", re.IGNORECASE)
 _PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:[a-z]+")
+_ODD_BLANKS = {"\t": "Indent with spaces, not tabs.", "\xa0": "Replace its no-break spaces with plain ones."}
+_CHECK_LAYOUT = "Check its indentation, and put odd text in 'quotes'."
 _TOO_LARGE = "its aliases, variables or defaults make it too large. Use globs, or several files."
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -111,8 +113,8 @@ def _parse(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         # Its own message quotes the line, which may hold a password.
         line = error.problem_mark.line if error.problem_mark else 0
-        has_tab = b"\t" in b"".join(data.splitlines()[line : line + 1])
-        advice = "Indent with spaces, not tabs." if has_tab else "Check its indentation, and put odd text in 'quotes'."
+        nearby = b"".join(data.splitlines()[max(line - 1, 0) : line + 1])
+        advice = next((advice for blank, advice in _ODD_BLANKS.items() if blank.encode() in nearby), _CHECK_LAYOUT)
         raise UsageError(f"line {line + 1} is not valid YAML ({error.problem}). {advice}") from None
 
 

@@ -129,7 +129,7 @@ def decimal_for(whole_digits: int, fraction_digits: int) -> Type:
     return Type(Kind.DECIMAL, MAX_PRECISION, scale, sized_from_data=True)
 
 
-_KINDS = {str(kind): kind for kind in Kind} | {
+KINDS = {str(kind): kind for kind in Kind} | {
     "bool": Kind.BOOLEAN,
     "smallint": Kind.INT16,
     "int": Kind.INT64,
@@ -150,9 +150,9 @@ _SPELLING = re.compile(r"\s*(\w+)\s*(?:\(\s*(\d{1,10})\s*(?:,\s*(\d{1,10})\s*)?\
 
 def parse_type(spelling: str) -> Type:
     match = _SPELLING.fullmatch(spelling)
-    kind = _KINDS.get(match[1].lower()) if match else None
+    kind = KINDS.get(match[1].lower()) if match else None
     if match is None or kind is None:
-        raise UsageError(f"{spelling!r} is not a type.{suggest(spelling, _KINDS)} The types are: {', '.join(Kind)}.")
+        raise UsageError(f"{spelling!r} is not a type.{suggest(spelling, KINDS)} The types are: {', '.join(Kind)}.")
     sizes = [int(size) for size in match.groups()[1:] if size is not None]
     if kind is Kind.DECIMAL:
         precision, scale = [*sizes, 0, 0][:2]

@@ -1,16 +1,15 @@
 """What the commands print: to a pipe, as JSON, and on a terminal."""
 
 import os
-import pty
 import re
 import shlex
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from scripts.record_demo import on_a_terminal
 from tableferry.cli import terminal
 
 ODD = [
@@ -36,20 +35,6 @@ def add_table(desk, text):
     name, value = '"{}"'.format(text.replace('"', '""')), "'{}'".format(text.replace("'", "''"))
     desk.change(f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, {name} TEXT); INSERT INTO {name} VALUES (1, {value})")
     return name
-
-
-def on_a_terminal(*command):
-    ours, theirs = pty.openpty()
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "200", "NO_COLOR": ""}
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
-        os.close(theirs)
-        screen = b""
-        with suppress(OSError):  # how a terminal says that its program has ended
-            while more := os.read(ours, 65536):
-                screen += more
-    os.close(ours)
-    assert process.returncode == 0, screen
-    return screen.decode()
 
 
 def test_a_pipe_gets_plain_lines_on_stderr(desk):
@@ -126,7 +111,7 @@ def test_an_error_that_quotes_a_name_stays_on_its_line(desk):
 def test_a_terminal_gets_bars_and_a_summary_with_names_as_text(desk):
     for text in ODD:
         add_table(desk, text)
-    screen = on_a_terminal(desk.program, "copy", "shop.db", "shop.duckdb")
+    screen = on_a_terminal([desk.program, "copy", "shop.db", "shop.duckdb"], desk.folder, columns=200)
 
     assert "━" in screen and "0 rows" in screen
     assert screen.rindex("\x1b[?25h") > screen.rindex("\x1b[?25l"), "the cursor is left hidden"

@@ -26,7 +26,7 @@ CREATE TEMP TABLE numbers AS
 
 CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT NOT NULL, city TEXT, card_number BIGINT, joined DATE);
 INSERT INTO customers SELECT i, 'Customer ' || i,
-    CASE i % 5 WHEN 0 THEN 'Zürich' WHEN 1 THEN 'São Paulo' WHEN 2 THEN NULL WHEN 3 THEN '東京' ELSE '' END,
+    CASE i % 5 WHEN 0 THEN 'Zürich' WHEN 1 THEN 'São Paulo' WHEN 2 THEN NULL WHEN 3 THEN 'Αθήνα' ELSE '' END,
     CASE WHEN i % 2 THEN 9007199254740992 + i END, date('2020-01-01', (i % 1500) || ' days')
 FROM numbers WHERE i <= 2000;
 
