@@ -47,7 +47,11 @@ def set_up_logging(*, verbose: bool, quiet: bool) -> None:
 def show_all_warnings_as_lines() -> None:
     """Python would print a library's warning, and a failure that a thread or a finalizer ignores, with a traceback."""
     logging.lastResort = _Lines(logging.WARNING)
-    threading.excepthook = sys.unraisablehook = lambda failure: log.debug("Ignored: %r", failure.exc_value)
+    threading.excepthook = sys.unraisablehook = _log_ignored
+
+
+def _log_ignored(failure: threading.ExceptHookArgs | sys.UnraisableHookArgs) -> None:
+    log.debug("Ignored: %r", failure.exc_value)
 
 
 def _is_lively() -> bool:

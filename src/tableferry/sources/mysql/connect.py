@@ -30,7 +30,7 @@ _IGNORED = ("autocommit", "binary_prefix", "charset", "collation", "local_infile
 _PARAMETERS = ("tls", "tls_ca", *_TIMEOUTS, *_FOR_THE_DRIVER, *_CERTIFICATES, *_IGNORED)
 
 
-class _Connection(pymysql.Connection):  # type: ignore[type-arg]
+class _Connection(pymysql.Connection):
     def _request_authentication(self) -> None:
         """Before 1.2, PyMySQL signs in without TLS if the server does not offer it, even when told to use it."""
         driver: Any = self
