@@ -210,6 +210,9 @@ def _pick(defaults: Mapping[str, Any], entry: Mapping[str, Any], only_compares: 
             if isinstance(defaults.get(name), Mapping) and isinstance(entry.get(name) or {}, Mapping):
                 merged[name] = {**defaults[name], **(entry.get(name) or {})}
         pick: Pick = _convert(merged, Pick)
+        if entry.get("exclude_columns"):  # likewise: it may be what keeps a secret out
+            shared = _convert({"exclude_columns": defaults.get("exclude_columns")}, Pick).exclude_columns
+            pick = msgspec.structs.replace(pick, exclude_columns=(*shared, *pick.exclude_columns))
         if merged.get("columns") is not None and not pick.columns:
             raise UsageError("--columns is empty. Name some, or leave it out to copy them all.")
         # A comparison has use for a key in any mode.

@@ -169,6 +169,8 @@ class _Builder:
             if not isinstance(name_node, yaml.ScalarNode):
                 raise UsageError(f"line {line}: a key must be plain text. Put it in 'quotes'.")
             name = self._text(name_node)
+            if key == "types" and re.fullmatch(r"\d+\)", name):
+                raise UsageError(f"line {line}: inside {{…}} a comma ends a value. Write 'decimal(12,4)' in quotes.")
             if name in own:
                 raise UsageError(f"line {line}: {name!r} is there twice. Keep one.")
             # The keys of these are users' own names, and say nothing about their values.

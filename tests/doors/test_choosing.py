@@ -97,6 +97,13 @@ def test_the_mask_of_a_glob_holds_for_a_table_that_is_chosen_again(desk, other, 
     assert desk.rows("SELECT email, age FROM users") == [(None, None)] * 2
 
 
+def test_excluded_columns_add_up(desk):
+    tables = {"users": {"exclude_columns": "age"}, "*": {"exclude_columns": "uid"}}
+    desk.change("ALTER TABLE users ADD city TEXT")
+    tableferry.copy("shop.db", "shop.duckdb", tables=tables, exclude_columns="email")
+    assert (desk.columns()["users"], desk.columns()["dim_shop"]) == (["city"], ["name"])
+
+
 def test_a_table_twice_with_different_options_is_refused(desk):
     with pytest.raises(tableferry.UsageError, match="'users' is there twice"):
         tableferry.copy("shop.db", "shop.duckdb", tables=[{"table": "users", "mask": {"email": "null"}}, "USERS"])

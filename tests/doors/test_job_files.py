@@ -43,6 +43,7 @@ SUBTLE_MISTAKES = {
     "where: !!python/name:os.getcwd": "line 3: tags are not read",
     "tables:\n\t- orders": "Indent with spaces, not tabs",
     "mode:\xa0merge\nkey: id": "no-break spaces",
+    "types: {price: decimal(12,4)}": "line 3: inside {…} a comma ends a value",
     "tables: [*_old]": "line 3 is not valid YAML",
     "tables: {{ name }}": "line 3: a key must be plain text",
     "<<: text": "line 3: << takes the alias",

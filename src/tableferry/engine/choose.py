@@ -67,12 +67,13 @@ def choose(source: Source, job: Job) -> list[Chosen]:
 
 
 def _pick_for(found: _Found, job: Job) -> Pick:
-    """Masks add up, so that naming a table never lifts the mask of a glob."""
+    """Masks and excluded columns add up, so that naming a table never shows what a glob hides."""
     first, *others = found.picks
     masks = job.picks[first].mask
     for index in (*reversed(others), first):
         masks = masks | job.own[index].mask
-    return msgspec.structs.replace(job.picks[first], mask=masks)
+    excluded = job.picks[first].exclude_columns + tuple(c for index in others for c in job.own[index].exclude_columns)
+    return msgspec.structs.replace(job.picks[first], mask=masks, exclude_columns=excluded)
 
 
 def _references(pick: Pick) -> list[tuple[str, str]]:
