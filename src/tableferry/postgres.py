@@ -27,8 +27,8 @@ _DEFAULTS = {
 _SSL_MODES = {"verify": "verify-full", "require": "require", "off": "disable"}
 _CANCEL_TIMEOUT_SECONDS = 5
 
-# Lost connections, deadlocks and conflicts with recovery, too many connections, lock timeouts, shutdowns.
-_TRANSIENT_STATES = ("08", "40", "53300", "55P03", "57P")
+# Lost connections, deadlocks and conflicts with recovery, too many connections, idle and lock timeouts, shutdowns.
+_TRANSIENT_STATES = ("08", "25P03", "40", "53300", "55P03", "57P")
 _ADVICE = {
     "25006": "The connection is read-only.",
     "42501": "Grant the privilege, or connect as a user who has it.",

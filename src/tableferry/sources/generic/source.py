@@ -38,7 +38,9 @@ def failing_as(action: str) -> Iterator[None]:
         raise
     except Exception as error:  # an unknown driver raises what it likes
         cause = getattr(error, "orig", None) or error  # SQLAlchemy's own text repeats the statement
-        raise SourceError(f"Cannot {action}: {str(cause).strip() or type(cause).__name__}") from None
+        is_lost = getattr(error, "connection_invalidated", False) or isinstance(cause, ConnectionError)
+        message = f"Cannot {action}: {str(cause).strip() or type(cause).__name__}"
+        raise SourceError(message, transient=is_lost) from None
 
 
 class GenericSource(SqlSource):
