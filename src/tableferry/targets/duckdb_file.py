@@ -35,7 +35,7 @@ def open_target(path: Path, parameters: Mapping[str, str], read_only: bool, thre
         if not path.exists():
             _create(path, parameters)
     connection = duck.open_file(path, parameters, False, threads)
-    _clear_spill(connection, path)
+    _clear_spill(path)
     return connection
 
 
@@ -50,11 +50,11 @@ def _create(path: Path, parameters: Mapping[str, str]) -> None:
                 draft.rename(path)
 
 
-def _clear_spill(connection: duckdb.DuckDBPyConnection, path: Path) -> None:
+def _clear_spill(path: Path) -> None:
     """DuckDB leaves a killed process's files there. We hold the lock, so only this process can be using any."""
     folder = path.with_name(path.name + ".tmp")
     files = list(folder.glob("duckdb_temp_*"))
-    if folder.is_dir() and not connection.sql("FROM duckdb_memory() WHERE temporary_storage_bytes > 0").fetchall():
+    if not any(f"_{os.getpid()}_" in file.name for file in files):
         with suppress(OSError):
             for file in files:
                 file.unlink()
