@@ -2,7 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+# Airflow's pins would bind the product, so it has environments of its own.
+define install_airflow
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(1)
+	$(BIN)/uv pip install --quiet --python $(1) --constraint tests/airflow/constraints-$(2).txt \
+		--override tests/airflow/overrides.txt --editable '.[all,airflow]' --requirement tests/airflow/requirements.txt
+endef
 
+.PHONY: airflow test-airflow test-airflow-2 test-celery install-airflow install-airflow-2
 .PHONY: demo bench test test-packaging quick soak lint install services stop-services constraints
 
 # Copy a sample shop to DuckDB. Needs no server.
@@ -15,6 +22,7 @@ test: install
 	$(BIN)/python -m tests.services start > /dev/null
 	$(MAKE) --no-print-directory lint
 	$(BIN)/pytest -n 2
+	$(MAKE) --no-print-directory test-airflow
 
 # The headline cases. For others: make bench ARGS="shapes --runs 1". See benchmarks/README.md.
 bench: install
@@ -23,6 +31,29 @@ bench: install
 # Installs on every supported Python, and runs the tests on the oldest dependencies that pyproject.toml allows.
 test-packaging: install
 	$(BIN)/pytest tests/packaging/test_wheel.py tests/packaging/matrix.py
+
+# A local Airflow with the example DAGs and their connections.
+PORT ?= 8080
+airflow: install-airflow
+	.venv-airflow/bin/python -m tests.airflow --port $(PORT)
+
+# The provider on Airflow 3. Its types are checked here, where Airflow is installed.
+test-airflow: install-airflow
+	.venv-airflow/bin/mypy --cache-dir .mypy_cache/airflow $$(find src/tableferry/airflow -name '*.py')
+	.venv-airflow/bin/pytest tests/airflow
+
+test-airflow-2: install-airflow-2
+	.venv-airflow2/bin/pytest tests/airflow
+
+# Two Celery workers, one of which is killed.
+test-celery: install-airflow
+	.venv-airflow/bin/pytest tests/airflow/celery_check.py
+
+install-airflow: | $(BIN)/uv
+	$(call install_airflow,.venv-airflow,3)
+
+install-airflow-2: | $(BIN)/uv
+	$(call install_airflow,.venv-airflow2,2)
 
 quick:
 	$(BIN)/pytest -n 2 -m "not slow"
@@ -53,6 +84,9 @@ constraints: | $(BIN)/uv
 	$(PIN) $(UPGRADE) pyproject.toml --extra all --group dev --output-file constraints.txt
 	$(PIN) $(UPGRADE) tests/services/requirements.txt --output-file tests/services/constraints.txt
 	$(PIN) $(UPGRADE) benchmarks/requirements.txt --output-file benchmarks/constraints.txt
+	for major in 2 3; do echo "apache-airflow==$$major.*" | $(PIN) $(UPGRADE) - pyproject.toml --extra all --extra airflow \
+		tests/airflow/requirements.txt --override tests/airflow/overrides.txt \
+		--output-file tests/airflow/constraints-$$major.txt || exit; done
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv >&2

@@ -2,10 +2,11 @@
 
 import json
 import os
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from tests import services
 from tests.services import tls
+from tests.services.server import HOST
 
 
 def variable(conn_id):
@@ -29,10 +30,9 @@ def from_url(url, **extra):
         extra = {"ssl": parts.hostname != "127.0.0.1", **extra}
     elif parts.scheme == "snowflake":
         database, _, schema = fields["schema"].partition("/")
-        given = dict(parse_qsl(parts.query))
-        if given.pop("protocol", None) == "http":
-            given |= {"port": services.running("snowflake_tls").port, "insecure_mode": True}  # no OCSP responder
-            os.environ["REQUESTS_CA_BUNDLE"] = str(tls.files().ca)
+        # The certificate names no OCSP responder, and that check is all that insecure_mode leaves out.
+        given = {"host": HOST, "port": services.running("snowflake_tls").port, "insecure_mode": True}
+        os.environ["REQUESTS_CA_BUNDLE"] = str(tls.files().ca)
         fields["schema"] = extra.pop("schema", schema)
         extra = {"account": parts.hostname, "database": database, **given, **extra}
     return json.dumps({**fields, "extra": extra})

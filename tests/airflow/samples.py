@@ -14,6 +14,7 @@ import redshift_connector
 
 from tests import services
 from tests.airflow import connections
+from tests.services import snowflake_landing
 from tests.stand_ins.snowflake.client import connect as connect_to_snowflake
 
 DATABASE = "airflow_examples"
@@ -29,6 +30,8 @@ ORDERS = [
 
 
 def url(name):
+    if name == "snowflake":
+        return snowflake_landing.url(services.running("snowflake_landing"))
     os.environ.update(services.provide(name))
     return os.environ[services.url_variable(name)]
 
@@ -97,8 +100,8 @@ def make_all(folder, small_tables=1, events=3000):
     _make_oracle_tables()
     run("redshift", "DROP SCHEMA IF EXISTS shop CASCADE", "DROP TABLE IF EXISTS public.orders")
     run("redshift", f"CREATE TABLE public.orders ({ORDER_COLUMNS})")
-    fresh = [f"{verb} {schema}" for schema in ("FERRY.RECIPE", "LANDING_DEV.ORACLE") for verb in _AFRESH]
-    run("snowflake", "CREATE DATABASE IF NOT EXISTS LANDING_DEV", *fresh)
+    for schema in ("RECIPE", "ORACLE"):
+        run("snowflake", f"DROP SCHEMA IF EXISTS {schema}", f"CREATE SCHEMA {schema}")
     return make_shop(small_tables, events) | _variables(
         sqlite_conn=connections.sqlite(make_users(folder / "users.db")),
         snowflake_conn=connections.from_url(url("snowflake"), schema="RECIPE"),
@@ -107,9 +110,6 @@ def make_all(folder, small_tables=1, events=3000):
         aws_conn=connections.aws(),
         redshift_conn=connections.from_url(url("redshift")),
     )
-
-
-_AFRESH = ("DROP SCHEMA IF EXISTS", "CREATE SCHEMA")
 
 
 def _make_oracle_tables():

@@ -51,7 +51,7 @@ def orders_in(schema):
 
 def test_sqlite_to_snowflake_runs_on_its_schedule(airflow):
     airflow.finished("sqlite_to_snowflake")
-    users = run("snowflake", "SELECT id, name, age FROM FERRY.RECIPE.users ORDER BY id")
+    users = run("snowflake", "SELECT id, name, age FROM LANDING_DEV.RECIPE.users ORDER BY id")
     assert users == [(1, "O'Brien", 34), (2, "D'Arcy 'Dee'", 28), (3, "Zoë", None), (4, "", 61)]
     assert "'USERS': copied, 4 rows" in airflow.logs("sqlite_to_snowflake")
 

@@ -11,7 +11,7 @@ from tests.services.server import Server, locked
 
 NAMES = ["mysql", "postgres", "s3", "snowflake", "redshift", "oracle"]
 # Started by the service or test that needs them; they export nothing.
-SUPPORTING = ["oracle_storage", "redis", "snowflake_tls"]
+SUPPORTING = ["oracle_storage", "redis", "snowflake_landing", "snowflake_tls"]
 
 # Without these, the drivers ask cloud metadata addresses where they are running.
 NO_METADATA = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "AWS_EC2_METADATA_DISABLED": "true"}

@@ -7,11 +7,11 @@ from tests.services import NO_METADATA, environment
 from tests.services.server import HOST, PASSWORD
 
 
-def start(server):
+def start(server, names=("--database", "FERRY")):
     staged_files = server.folder / "files"
     shutil.rmtree(staged_files, ignore_errors=True)
     staged_files.mkdir()
-    options = ["--port", server.port, "--user", "ferry", "--password", PASSWORD, "--database", "FERRY"]
+    options = ["--port", server.port, "--user", "ferry", "--password", PASSWORD, *names]
     env = os.environ | NO_METADATA | {"TMPDIR": str(staged_files)}
     server.launch(environment.python(), "-m", "tests.stand_ins.snowflake", *options, env=env)
 

@@ -1,4 +1,4 @@
-"""HTTPS in front of the Snowflake stand-in, since Airflow's hook cannot ask for plain HTTP."""
+"""HTTPS in front of `snowflake_landing`, since Airflow's hook cannot ask for plain HTTP."""
 
 import asyncio
 import ssl
@@ -11,7 +11,7 @@ from tests.services.server import HOST
 
 def start(server):
     certificates = tls.files()
-    behind = running("snowflake").port
+    behind = running("snowflake_landing").port
     server.launch(sys.executable, "-m", __name__, server.port, behind, certificates.certificate, certificates.key)
 
 

@@ -12,15 +12,11 @@ START = datetime(2025, 1, 1)
 FOLDER = Path(os.environ["AIRFLOW_HOME"]) / "out"
 
 
-def fail_the_first_try(context, result=None):
-    if context["ti"].try_number == 1:
-        raise RuntimeError("The rows are published, but the task fails.")
-
-
 class FailsOnce(TransferOperator):
     def execute(self, context):
         result = super().execute(context)
-        fail_the_first_try(context)
+        if context["ti"].try_number == 1:
+            raise RuntimeError("The rows are published, but the task fails.")
         return result
 
 
@@ -46,5 +42,5 @@ with DAG("timed_out", schedule=None, start_date=START):
         execution_timeout=timedelta(seconds=15),
     )
 
-with DAG("after_users", schedule=[Asset("snowflake://standin/FERRY/RECIPE/USERS")], start_date=START):
+with DAG("after_users", schedule=[Asset("snowflake://standin/LANDING_DEV/RECIPE/USERS")], start_date=START):
     task(lambda: None, task_id="react")()

@@ -9,7 +9,7 @@ This folder has no __init__.py: pytest would then import it as `snowflake`, in p
 
 import argparse
 
-from tests.stand_ins.snowflake.account import Account
+from tests.stand_ins.snowflake.account import WAREHOUSES, Account
 from tests.stand_ins.snowflake.server import Server
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -17,6 +17,11 @@ parser.add_argument("--port", type=int, required=True)
 parser.add_argument("--user", required=True)
 parser.add_argument("--password", required=True)
 parser.add_argument("--database", required=True)
+parser.add_argument("--warehouse", action="append", default=[])
+parser.add_argument("--role", action="append", default=[])
 arguments = parser.parse_args()
 
-Server(Account(arguments.user, arguments.password, arguments.database), "127.0.0.1", arguments.port).run()
+account = Account(arguments.user, arguments.password, arguments.database)
+account.roles.update(arguments.role)
+WAREHOUSES.extend(arguments.warehouse)
+Server(account, "127.0.0.1", arguments.port).run()

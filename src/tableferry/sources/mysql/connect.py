@@ -30,6 +30,10 @@ _IGNORED = ("autocommit", "binary_prefix", "charset", "collation", "local_infile
 _PARAMETERS = ("tls", "tls_ca", *_TIMEOUTS, *_FOR_THE_DRIVER, *_CERTIFICATES, *_IGNORED)
 
 
+class TlsNotOffered(SourceError):
+    """Nothing of the user's has been sent yet."""
+
+
 class _Connection(pymysql.Connection):
     def _request_authentication(self) -> None:
         """Before 1.2, PyMySQL signs in without TLS if the server does not offer it, even when told to use it."""
@@ -39,7 +43,8 @@ class _Connection(pymysql.Connection):
         super()._request_authentication()  # type: ignore[misc]
 
 
-def connect(endpoint: Endpoint) -> Any:
+def connect(endpoint: Endpoint, context: ssl.SSLContext | None = None) -> Any:
+    """`context` takes the place of the TLS rule."""
     given = endpoint.parameters
     for name in given:
         if name not in _PARAMETERS:
@@ -66,7 +71,8 @@ def connect(endpoint: Endpoint) -> Any:
         planned = pymysql.connect(**arguments, ssl_disabled=True, defer_connect=True)
         authority = {"tls_ca": given["ssl_ca"]} if "ssl_ca" in given else {}
         tls = replace(endpoint, parameters={**authority, **given}).tls("/" if planned.unix_socket else planned.host)
-        security: dict[str, Any] = {"ssl_disabled": True} if tls.mode == "off" else {"ssl": _context(tls, endpoint)}
+        context = context or (None if tls.mode == "off" else _context(tls, endpoint))
+        security: dict[str, Any] = {"ssl": context} if context else {"ssl_disabled": True}
         connection: Any = _Connection(**arguments, **security)
     except UsageError:
         raise
@@ -74,7 +80,8 @@ def connect(endpoint: Endpoint) -> Any:
         cause = getattr(error, "original_exception", None)
         if isinstance(cause, ssl.SSLError) or error_code(error) == CR.CR_SSL_CONNECTION_ERROR:
             reason = getattr(cause, "verify_message", None) or cause or "the server does not offer it"
-            raise SourceError(f"Cannot use TLS with {endpoint}: {str(reason).rstrip('.')}. {TLS_ADVICE}") from None
+            failure = SourceError if cause else TlsNotOffered
+            raise failure(f"Cannot use TLS with {endpoint}: {str(reason).rstrip('.')}. {TLS_ADVICE}") from None
         raise source_error(f"Cannot connect to {endpoint}", error) from None
     connection._read_timeout = read_timeout
     return connection
