@@ -15,6 +15,8 @@ PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text
 PYTHONS = [line.split()[-1] for line in PROJECT["classifiers"] if line.startswith("Programming Language :: Python")]
 # The tests of all that uses a dependency.
 SUITES = ["tests/decode", "tests/doors", "tests/engine", "tests/sources", "tests/targets", "tests/test_convert.py"]
+# Before version 5, Snowflake's connector cannot be made to skip a file on the stand-in's stage.
+NEEDS_NEWER = "tests/targets/test_snowflake.py::test_a_part_that_is_skipped_fails_the_load"
 
 
 @pytest.mark.parametrize("python", PYTHONS)
@@ -52,5 +54,5 @@ def test_the_suites_pass_on_the_oldest_dependencies(new_environment):
         dict(zip(floors, map(Version, environment.run("python", "-c", script, *floors).split()), strict=True)) == floors
     )
 
-    scratch = environment.folder / "tests"
-    environment.run("pytest", "-q", "-m", "not slow", "--basetemp", scratch, *SUITES, cwd=environment.checkout)
+    options = ("-q", "-m", "not slow", "--deselect", NEEDS_NEWER, "--basetemp", environment.folder / "tests")
+    environment.run("pytest", *options, *SUITES, cwd=environment.checkout)
