@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from tableferry.errors import UsageError
+from tableferry.errors import UsageError, unchained
 from tableferry.job import Job, Options, make_job
 from tableferry.progress import Cancel, Progress
 from tableferry.results import Piece, Plan, Report, Verification
 
 
+@unchained()
 def copy(
     source: object,
     target: object,
@@ -32,6 +33,7 @@ def copy(
     return run(source, target, job, progress or Progress(), cancel or Cancel())
 
 
+@unchained()
 def plan(source: object, target: object, **options: Unpack[Options]) -> Plan:
     """What `copy` would do with the same arguments. Writes nothing."""
     job = make_job(options)
@@ -40,6 +42,7 @@ def plan(source: object, target: object, **options: Unpack[Options]) -> Plan:
     return preview(source, target, job)
 
 
+@unchained()
 def verify(source: object, target: object, *, cancel: Cancel | None = None, **options: Unpack[Options]) -> Verification:
     """Compare the target with the source, cell by cell. Pass the options of the copy. Differences raise nothing."""
     job = make_job(options, only_compares=True)
@@ -48,6 +51,7 @@ def verify(source: object, target: object, *, cancel: Cancel | None = None, **op
     return verify_job(source, target, job, cancel or Cancel())
 
 
+@unchained()
 def read_job_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A job file as keyword arguments: `copy(**read_job_file("ferry.yaml"))`."""
     from tableferry import jobfile
@@ -55,6 +59,7 @@ def read_job_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     return jobfile.read(path)
 
 
+@unchained()
 def list_tables(source: object, **options: Unpack[Options]) -> list[dict[str, Any]]:
     """One entry for each table or query that the options choose, with its own options: `copy(tables=[entry])`."""
     job = make_job(options)
@@ -63,6 +68,7 @@ def list_tables(source: object, **options: Unpack[Options]) -> list[dict[str, An
     return list_entries(source, job)
 
 
+@unchained()
 def split(
     source: object,
     target: object,
@@ -83,6 +89,7 @@ def split(
     return split.split(source, target, job, count, cancel or Cancel())
 
 
+@unchained()
 def stage_piece(
     source: object,
     target: object,
@@ -99,6 +106,7 @@ def stage_piece(
     return split.stage_piece(source, target, job, piece, progress or Progress(), cancel or Cancel())
 
 
+@unchained()
 def publish_pieces(
     source: object,
     target: object,

@@ -14,7 +14,8 @@ Raise these `from None` in place of a driver's exception, whose text or tracebac
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -77,6 +78,16 @@ class Misfit(Exception):
         self.reason = reason
         self.remedy = remedy
         self.column = column
+
+
+@contextmanager
+def unchained() -> Iterator[None]:
+    """For each public function. `from None` only hides a driver's exception, and error trackers still follow it."""
+    try:
+        yield
+    except TableferryError as error:
+        error.__context__ = None
+        raise
 
 
 def show(value: object) -> str:

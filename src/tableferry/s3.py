@@ -1,6 +1,7 @@
 """The one place that talks to S3. boto3 loads on first use, and its errors leave here as ours."""
 
 import logging
+import os
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -92,6 +93,7 @@ class S3:
         """`aws` is a boto3 session or S3 client; None is the standard chain. Failures are raised as `error`."""
         self._error = error
         self.part_slots = threading.Semaphore(_PARTS_IN_FLIGHT_IN_ALL)
+        secrets.remember(*map(os.environ.get, ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")))
         boto3 = import_driver("boto3", "s3")
         with self._talking("set up the AWS client"):
             if hasattr(aws, "meta"):

@@ -1,6 +1,7 @@
 """Every credential that passes through is remembered here, so that no message can repeat it."""
 
 import logging
+import re
 from urllib.parse import quote
 
 HIDDEN = "***"
@@ -9,6 +10,8 @@ HIDDEN = "***"
 _SHORTEST = 4
 
 _known: set[str] = set()
+# Those that we were never given, as when a caller's own code fails to connect and quotes its URL or ODBC string.
+_EVIDENT = re.compile(r"(://[^\s:/@]+:)(?!password@)[^\s/]+(?=@)|(;\s*(?:pwd|password)=)[^;\n]+", re.IGNORECASE)
 
 
 def remember(*secrets: str | None) -> None:
@@ -20,7 +23,7 @@ def remember(*secrets: str | None) -> None:
 def redact(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return text
+    return _EVIDENT.sub(rf"\1\2{HIDDEN}", text)
 
 
 class Redactor(logging.Filter):

@@ -34,8 +34,8 @@ def trial_of(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 def proxy_to(request):
-    def make(url):
-        proxy = Proxy(url)
+    def make(url, **options):
+        proxy = Proxy(url, **options)
         request.addfinalizer(proxy.close)
         return proxy
 

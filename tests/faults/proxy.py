@@ -46,7 +46,9 @@ def at_request(number):
 
 
 class Proxy:
-    def __init__(self, url):
+    def __init__(self, url, tls=None):
+        """With an SSL context, it offers TLS in front of a server that has none."""
+        self._tls = tls
         self._port = int(parse_qs(urlsplit(url).query).get("port", [0])[0]) or urlsplit(url).port
         assert HOST in url, "the faults need a server on this machine"
         self._listener = socket.create_server((HOST, 0))
@@ -84,7 +86,9 @@ class Proxy:
                 threading.Thread(target=self._relay, args=(client,), daemon=True).start()
 
     def _relay(self, client):
-        with contextlib.suppress(OSError), client, socket.create_connection((HOST, self._port)) as server:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
+            client = opened.enter_context(self._tls.wrap_socket(client, server_side=True) if self._tls else client)
+            server = opened.enter_context(socket.create_connection((HOST, self._port)))
             self._sockets += (client, server)
             for each in (client, server):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -103,7 +107,8 @@ class Proxy:
                 elif waiting and not from_client and not data.startswith(b"HTTP/1.1 100"):
                     fault = waiting
                 if fault:
-                    return self._strike(fault, client, server)
+                    self._strike(fault, client)
+                    return
                 receiver.sendall(data)
 
     def _due(self, data, from_client):
@@ -114,7 +119,7 @@ class Proxy:
                 return fault
         return None
 
-    def _strike(self, fault, client, server):
+    def _strike(self, fault, client):
         fault.struck.set()
         if fault.action == "cut":
             return

@@ -35,7 +35,7 @@ def intercept(url, visit, replace=setattr):
     def visiting(real):
         @functools.wraps(real)
         def step(*arguments, **options):
-            what = next((each[:60] for each in arguments if isinstance(each, str)), real.__name__)
+            what = arguments[1][:60] if arguments[1:] and isinstance(arguments[1], str) else real.__name__
             visit(next(numbers), f"before {what}")
             result = real(*arguments, **options)
             visit(next(numbers), f"after {what}")
@@ -73,6 +73,7 @@ def main():
             time.sleep(0.05)
 
     intercept(sys.argv[3], visit)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # tests in the background inherit it as ignored
     cli.main()
 
 

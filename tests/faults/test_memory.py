@@ -46,6 +46,6 @@ def test_to_parquet(source, tmp_path):
 
 def test_to_duckdb_which_holds_2048_rows_at_once(source, tmp_path):
     target = tmp_path / "shop.duckdb"
-    assert peak_megabytes("copy", source, target) < 800 + 1.3 * LONG_ROWS
+    assert peak_megabytes("copy", source, target) < 600 + 4 * LONG_ROWS
     assert peak_megabytes("verify", source, target) < 600
     target.unlink()

@@ -53,7 +53,7 @@ def test_any_later_run_clears_what_a_killed_one_left_around_duckdb(trial_of):
         assert remains in " ".join(path.name for path in [*spill.parent.iterdir(), *trial.temporary.iterdir()])
         # As DuckDB names them. Making it spill takes hundreds of megabytes.
         spill.mkdir()
-        (spill / "duckdb_temp_storage_DEFAULT-0.tmp").write_bytes(b"rows")
+        (spill / "duckdb_temp_0_0_owner").touch()
         trial.change()
         trial.copy()
         trial.check_done()

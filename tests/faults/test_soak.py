@@ -24,7 +24,9 @@ LOADS = [
 ]
 # Says when the imports are done, which would otherwise be where most signals fall.
 ANNOUNCED = """
+import signal
 from tableferry import cli
+signal.signal(signal.SIGINT, signal.default_int_handler)
 def announcing(*arguments, run=cli.run_command):
     import tableferry.engine.run
     print(flush=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from tableferry.endpoint import Endpoint, resolve
@@ -12,6 +13,9 @@ from tableferry.sources.generic.dbapi import DbApiSource
 from tableferry.sources.generic.source import failing_as
 
 _OWN_READER = ("duckdb", "mysql", "oracle", "postgresql", "sqlite")
+
+# At debug level SQLAlchemy logs each row, before any mask. This is the logger of the engines that we create.
+logging.getLogger("sqlalchemy.engine.Engine.tableferry").addFilter(lambda record: record.levelno > logging.DEBUG)
 
 
 def open_generic(endpoint: Endpoint, options: SourceOptions) -> Source:
@@ -66,7 +70,7 @@ def _engine(sqlalchemy: Any, endpoint: Endpoint) -> Any:
     address = (endpoint.user, endpoint.password, endpoint.host, endpoint.port, endpoint.database or None)
     url = sqlalchemy.engine.URL.create(endpoint.scheme, *address, query=endpoint.driver_parameters())
     try:
-        return sqlalchemy.create_engine(url, poolclass=sqlalchemy.pool.NullPool)
+        return sqlalchemy.create_engine(url, poolclass=sqlalchemy.pool.NullPool, logging_name="tableferry")
     except sqlalchemy.exc.NoSuchModuleError:
         raise UsageError(
             f"{endpoint.scheme}:// is not a source that tableferry or SQLAlchemy knows. Use sqlite, mysql, postgresql, "
