@@ -40,6 +40,14 @@ class LongGroup(NamedTuple):
     longest_row: int
     vector_bytes: int
 
+    @property
+    def stretch_rows(self) -> int:
+        return max(SCAN_BYTES // self.longest_row, _FEWEST_ROWS)
+
+    @property
+    def stretch_bytes(self) -> int:
+        return min(self.stretch_rows * self.longest_row, self.vector_bytes)
+
 
 def memory_bytes(threads: int) -> int:
     return (_MEGABYTES + _MEGABYTES_A_THREAD * threads) * 1_000_000
@@ -87,8 +95,8 @@ def long_groups(connection: duckdb.DuckDBPyConnection, relation: str) -> list[Lo
 def cuts(groups: Iterable[LongGroup]) -> list[int]:
     """Row ids between which a scan stays small."""
     found: set[int] = set()
-    for rowids, longest_row, _ in groups:
-        found.update(rowids[:: max(SCAN_BYTES // longest_row, _FEWEST_ROWS)], [rowids.stop])
+    for group in groups:
+        found.update(group.rowids[:: group.stretch_rows], [group.rowids.stop])
     return sorted(found)
 
 

@@ -202,14 +202,17 @@ class DuckDBTarget(SqlTarget):
 
     def read(self, name: str, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
         has_strings = any(column.type.kind in (*TEXTS, Kind.BINARY) for column in columns)
-        if not (cuts := duck.cuts(self._long_groups(name)) if has_strings else []):
+        if not (groups := self._long_groups(name) if has_strings else []):
             yield from super().read(name, columns, since)
             return
+        if self._memory is not None:
+            with _errors():
+                self._memory.make_room(self.dialect.table(name), max(group.stretch_bytes for group in groups))
         select = f"SELECT {', '.join(map(self.dialect.readable, columns))} FROM {self.dialect.table(name)}"
         with self.sessions.connection() as session:
             session.begin([])  # so that all the stretches are of one moment
             try:
-                for start, end in pairwise([0, *cuts, sys.maxsize]):
+                for start, end in pairwise([0, *duck.cuts(groups), sys.maxsize]):
                     yield from session.read(f"{select} WHERE rowid >= {start} AND rowid < {end}", columns)
             finally:
                 session.rollback()

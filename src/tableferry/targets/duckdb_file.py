@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 
 def open_target(path: Path, parameters: Mapping[str, str], read_only: bool, threads: int) -> duckdb.DuckDBPyConnection:
     if read_only:
-        return duck.open_file(path, parameters, True, threads)
+        # A scan needs little, and `verify` runs a second DuckDB beside this one.
+        half = {"memory_limit": f"{duck.memory_bytes(threads) // 2}B"}
+        return duck.open_file(path, {**half, **parameters}, True, threads)
     with _errors(path):
         for folder in folders.abandoned_folders(path.parent, _DRAFT):
             shutil.rmtree(folder, ignore_errors=True)
