@@ -9,6 +9,9 @@ define install_airflow
 		--override tests/airflow/overrides.txt --editable '.[all,airflow]' --requirement tests/airflow/requirements.txt
 endef
 
+# Without cached bytecode, each start of Airflow takes several times as long.
+airflow test-airflow test-airflow-2 test-celery: export PYTHONDONTWRITEBYTECODE =
+
 .PHONY: airflow test-airflow test-airflow-2 test-celery install-airflow install-airflow-2
 .PHONY: demo bench test test-packaging quick soak lint install services stop-services constraints
 

@@ -59,6 +59,7 @@ class Cluster:
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
         self._environment |= {f"AIRFLOW__{name}": value for name, value in settings.items()}
         self._environment |= {"AIRFLOW_HOME": str(home), **services.NO_METADATA, **variables}
+        self._environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of its processes compiles Airflow anew
         self._environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
     def __enter__(self):
@@ -123,7 +124,8 @@ class Cluster:
 
     def wait_for_dags(self, *dag_ids):
         def are_parsed():
-            assert not self.query("SELECT stacktrace FROM import_error")
+            if errors := self.query("SELECT stacktrace FROM import_error"):
+                raise ServiceError(errors[0].stacktrace)
             return {row.dag_id for row in self.query("SELECT dag_id FROM serialized_dag")}.issuperset(dag_ids)
 
         self.wait_until(are_parsed, "the DAGs to be parsed")
@@ -136,7 +138,7 @@ class Cluster:
         """The tasks of its first run, once that has ended so."""
         ended = "SELECT run_id, state FROM dag_run WHERE dag_id = %s AND state IN ('success', 'failed') ORDER BY id"
         run, *_ = self.wait_until(lambda: self.query(ended, dag_id), dag_id)
-        assert run.state == state, self.logs(dag_id)[-6000:]
+        assert run.state == state, self.logs(dag_id)[-3000:]
         return self.query(
             "SELECT task_id, rendered_map_index AS label, try_number, state FROM task_instance "
             "WHERE dag_id = %s AND run_id = %s ORDER BY task_id, map_index",

@@ -19,7 +19,8 @@ async def _serve(port, behind, certificate, key):
     async def pipe(reader, writer):
         with suppress(OSError):
             while data := await reader.read(1 << 16):
-                writer.write(data)
+                # The stand-in gives out plain HTTP addresses for uploads, on the host that it was asked as.
+                writer.write(data.replace(f"Host: {HOST}:{port}".encode(), f"Host: {HOST}:{behind}".encode()))
                 await writer.drain()
         writer.close()
 

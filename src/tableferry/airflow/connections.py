@@ -48,7 +48,7 @@ def find_end(role: Role, conn_id: str | None, place: str | None, hook_params: Ma
         endpoint = resolve(place, role)
         hide(endpoint.password)
         return End(endpoint)
-    connection = BaseHook.get_connection(conn_id)
+    connection: Any = BaseHook.get_connection(conn_id)
     extras = connection.extra_dejson
     hide(connection.password, *(v for k, v in extras.items() if isinstance(v, str) and _SECRET_EXTRA.search(k)))
     if connection.conn_type == "aws":

@@ -24,7 +24,7 @@ def transfer_tables(task_id: str = "transfer", **arguments: Any) -> TaskGroup:
     """
     outlets = [*arguments.pop("outlets", ()), TABLES]
     entries: Any
-    with TaskGroup(task_id, dag=arguments.get("dag")) as group:
+    with _group(task_id, arguments) as group:
         if _is_config(arguments.get("tables")):
             entries = [_config_entry(table) for table in arguments.pop("tables")]
             arguments.setdefault("mode", "append")
@@ -42,7 +42,7 @@ def transfer_split_table(task_id: str = "transfer", *, pieces: int | str = 8, **
     Takes `TransferOperator`'s arguments. The source must be Oracle, or else give `mode="merge"` and a `cursor`.
     """
     outlets, trigger_rule = arguments.pop("outlets", []), arguments.pop("trigger_rule", "all_success")
-    with TaskGroup(task_id, dag=arguments.get("dag")) as group:
+    with _group(task_id, arguments) as group:
         split = SplitOperator(task_id="split", count=pieces, trigger_rule=trigger_rule, **arguments)
         staged = StagePieceOperator.partial(task_id="stage", **arguments).expand(piece=split.output)
         # With no pieces `stage` is skipped, and this task makes the whole copy.
@@ -55,6 +55,10 @@ def transfer_split_table(task_id: str = "transfer", *, pieces: int | str = 8, **
         )
         publish.set_upstream(staged)
     return group
+
+
+def _group(task_id: str, arguments: Mapping[str, Any]) -> TaskGroup:
+    return TaskGroup(task_id, dag=arguments["dag"]) if arguments.get("dag") else TaskGroup(task_id)
 
 
 def _is_config(tables: object) -> bool:

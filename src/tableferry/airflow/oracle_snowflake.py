@@ -49,7 +49,7 @@ class OracleToSnowflake(TransferOperator):
         snowflake_conn_id: str = "SNOWFLAKE",
         **kwargs: Any,
     ) -> None:
-        translated = {
+        translated: dict[str, Any] = {
             "source_conn_id": oracle_conn_id,
             "target_conn_id": snowflake_conn_id,
             "target_hook_params": {"warehouse": warehouse, "database": database, "role": role, "schema": schema},

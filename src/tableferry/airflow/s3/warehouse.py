@@ -35,7 +35,7 @@ class BySql:
                 connection.execute(statement)
         except TargetError as error:
             self._cancel.check()
-            recorded = []
+            recorded: Sequence[Any] = []
             with suppress(TargetError):
                 connection.execute("ROLLBACK")
                 recorded = connection.execute(_LOAD_ERROR).fetchall() if "load_error" in str(error) else []
