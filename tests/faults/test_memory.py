@@ -41,7 +41,7 @@ def peak_megabytes(command, source, target):
 
 def test_to_parquet(source, tmp_path):
     assert peak_megabytes("copy", source, tmp_path / "out") < 400
-    assert peak_megabytes("verify", source, tmp_path / "out") < 500
+    assert peak_megabytes("verify", source, tmp_path / "out") < 400
 
 
 def test_to_duckdb_which_holds_2048_rows_at_once(source, tmp_path):

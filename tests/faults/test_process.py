@@ -85,6 +85,18 @@ def test_another_run_spares_a_live_runs_staging(trial_of, monkeypatch, target):
     trial.check_done()
 
 
+@pytest.mark.parametrize("target", ["LocalParquet", "S3Parquet"])
+def test_a_stray_file_among_the_staging_is_neither_loaded_nor_deleted(trial_of, target):
+    trial = trial_of(target, "append").loaded()
+    (part,) = trial.destination.parts(trial.table)
+    trial.destination.put(".tableferry/stale.parquet", part)
+
+    trial.copy()
+
+    assert trial.check_whole()
+    assert trial.destination.get(".tableferry/stale.parquet") == part
+
+
 def with_room_for(size):
     """No file can grow past this, which fails a write as a full disk does."""
     return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -193,12 +193,14 @@ class DuckDBTarget(SqlTarget):
             return [Stored(name) for name in names]
         return super().inspect(names)
 
-    def stage(self, landing: Landing) -> AbstractContextManager[Stage]:
+    @contextmanager
+    def stage(self, landing: Landing) -> Iterator[Stage]:
         if not landing.creates and self._memory is not None:
             with _errors():
                 longest = max((group.vector_bytes for group in self._long_groups(landing.name)), default=0)
                 self._memory.make_room(self.dialect.table(landing.name), longest)
-        return super().stage(landing)
+        with super().stage(landing) as stage:
+            yield stage
 
     def read(self, name: str, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
         has_strings = any(column.type.kind in (*TEXTS, Kind.BINARY) for column in columns)

@@ -28,6 +28,9 @@ PART_BYTES = 256 << 20
 # Rows wait in memory until they fill a row group, so the streams share a budget.
 _ROW_GROUP_BYTES = 32 << 20
 _ALL_ROW_GROUPS_BYTES = 96 << 20
+# The writer ends a page only every 1,024 rows, and holds a page several times over. So long rows get small groups.
+_LONG_ROW_BYTES = 32 << 10
+_SMALLEST_GROUP_BYTES = 4 << 20
 _SAMPLE_ROWS = 8192
 
 
@@ -70,7 +73,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], group_bytes: int) -> Iterator
     for batch in batches:
         held.append(batch)
         size += batch.get_total_buffer_size()
-        if size >= group_bytes:
+        if size >= group_bytes or (size > _SMALLEST_GROUP_BYTES and batch.nbytes > _LONG_ROW_BYTES * batch.num_rows):
             yield _drain(held)
             size = 0
     if held:
