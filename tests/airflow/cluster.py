@@ -139,12 +139,10 @@ class Cluster:
         ended = "SELECT run_id, state FROM dag_run WHERE dag_id = %s AND state IN ('success', 'failed') ORDER BY id"
         run, *_ = self.wait_until(lambda: self.query(ended, dag_id), dag_id)
         assert run.state == state, self.logs(dag_id)[-3000:]
-        return self.query(
-            "SELECT task_id, rendered_map_index AS label, try_number, state FROM task_instance "
-            "WHERE dag_id = %s AND run_id = %s ORDER BY task_id, map_index",
-            dag_id,
-            run.run_id,
-        )
+        columns = "*, rendered_map_index AS label"
+        tries = f"SELECT {columns} FROM task_instance WHERE dag_id = %s AND run_id = %s ORDER BY task_id, label"
+        # Airflow 3.4 keeps a task's earlier tries in this table too.
+        return [task for task in self.query(tries, dag_id, run.run_id) if getattr(task, "working_set", True)]
 
     def logs(self, dag_id="*"):
         return "".join(log.read_text() for log in sorted(self.home.glob(f"logs/dag_id={dag_id}/**/*.log")))

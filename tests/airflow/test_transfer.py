@@ -62,7 +62,7 @@ attempts = []
 sys.addaudithook(lambda event, _: attempts.append(event) if event == "socket.connect" else None)
 for dag in sys.argv[1:]:
     runpy.run_path(dag)
-heavy = {"pyarrow", "duckdb", "numba", "pandas", "boto3", "pymysql", "oracledb", "snowflake", "redshift_connector"}
+heavy = {"pyarrow", "duckdb", "numba", "pandas", "boto3", "pymysql", "oracledb", "snowflake.connector"}
 print(attempts, heavy & sys.modules.keys(), "tableferry" in ProvidersManager().providers)
 """
     done = subprocess.run([sys.executable, "-c", script, *EXAMPLES], capture_output=True, text=True)

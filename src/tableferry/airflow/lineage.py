@@ -45,6 +45,10 @@ class Place:
     @cached_property
     def _namespace(self) -> str:
         """The hook's own, so that the stock operators' events meet ours."""
+        if self._hook and self._kind == "snowflake":  # its hook goes by way of SQLAlchemy, and fails on 2.1
+            from airflow.providers.snowflake.utils.openlineage import fix_account_name
+
+            return f"snowflake://{fix_account_name(self._endpoint.host or '')}"
         known = self._hook and self._hook.get_openlineage_database_info(self._hook.connection)
         return f"{known.scheme}://{known.authority}" if known else self._root
 

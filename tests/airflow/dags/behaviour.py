@@ -39,7 +39,7 @@ with DAG("timed_out", schedule=None, start_date=START):
         target=str(FOLDER),
         query="SELECT CAST(pg_sleep(600) AS TEXT) AS tableferry_timed_out",
         name="never",
-        execution_timeout=timedelta(seconds=15),
+        execution_timeout=timedelta(seconds=10),
     )
 
 with DAG("after_users", schedule=[Asset("snowflake://standin/LANDING_DEV/RECIPE/USERS")], start_date=START):
