@@ -146,6 +146,9 @@ def test_output_that_nobody_reads_does_not_stop_a_copy(trial_of):
     trial.change()
     assert trial.start(stderr=writer, stdout=subprocess.DEVNULL).wait(120) == 0
     trial.check_done()
+    trial.change()
+    assert trial.start(preexec_fn=lambda: os.closerange(1, 3)).wait(120) == 0
+    trial.check_done()
     trial.url += "/t.csv"
     assert finish(trial.start("--json", stdout=writer))[0] == 2
     os.close(writer)

@@ -23,6 +23,8 @@ _stopping = threading.Event()
 def run_and_exit(command: Callable[[], int]) -> NoReturn:
     """`command` returns the exit status."""
     status = FAILED
+    # In place of a stream that was closed, whose number a data file would otherwise take.
+    sys.stdout, sys.stderr = (stream or Path(os.devnull).open("w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as a shell sets it for a job in the background
@@ -31,7 +33,7 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks
         status = command()
-        for stream in filter(None, (sys.stdout, sys.stderr)):
+        for stream in (sys.stdout, sys.stderr):
             stream.flush()
     except SystemExit as leaving:  # from shell completion, or because the reader of our output has gone
         status = leaving.code if isinstance(leaving.code, int) else FAILED
