@@ -120,5 +120,8 @@ def test_openlineage_gets_each_columns_origin(airflow):
 
 def test_no_password_is_logged_or_sent_to_xcom(airflow):
     airflow.finished("scale_out")
-    assert "copied" in airflow.logs()
-    assert PASSWORD not in airflow.logs() + str(airflow.query("SELECT CAST(value AS TEXT) FROM xcom"))
+    tables = airflow.query("SELECT tablename FROM pg_tables WHERE tablename LIKE 'xcom%'")  # renamed in 3.4
+    xcom = str([airflow.query(f"SELECT * FROM {table}") for (table,) in tables])
+    for text in (airflow.logs(), xcom):
+        assert "copied" in text
+        assert PASSWORD not in text

@@ -93,8 +93,9 @@ def test_an_export_loads_exactly(pair, written, copy_options):
     assert sorted(pair.objects()) == sorted(keys)
 
 
-def test_a_csv_has_a_header_no_index_and_the_querys_order(pair):
-    pair.export("SELECT id, customer, note FROM orders WHERE id IN (2, 3) ORDER BY -id;")
+@pytest.mark.parametrize("ending", [";", " LIMIT 2 -- not order by", ", 'limit 1' /* LIMIT 1 */"])
+def test_a_csv_has_a_header_no_index_and_the_querys_order(pair, ending):
+    pair.export(f"SELECT id, customer, note FROM orders WHERE id IN (2, 3) ORDER BY -id{ending}")
     assert pair.objects() == {"out/orders.csv": b'"id","customer","note"\n3,-1,""\n2,\\N,\\N\n'}
 
 
@@ -240,6 +241,7 @@ def test_parameters_stay_values(pair, connection, tmp_path, database, condition,
     [
         ({"df_kwargs": {"float_format": "%.2f"}}, "float_format"),
         ({"pd_kwargs": {"index": True}}, "index=True"),
+        ({"df_kwargs": {"na_rep": "0"}}, "na_rep='0'"),
         ({"read_kwargs": {"parse_dates": ["a"]}}, "parse_dates"),
         ({"groupby_kwargs": {"by": len}}, "by must be"),
         ({"file_format": "json", "df_kwargs": {"orient": "split"}}, "orient='split'"),

@@ -81,6 +81,8 @@ def make_layout(
     null = given.get("na_rep", r"\N")
     if not isinstance(null, str) or not re.fullmatch(r"[\w\\<>#/@-]{0,18}", null, re.ASCII):
         raise UsageError(r"df_kwargs: na_rep must be at most 18 letters, digits or signs among \ < > # / @ - _.")
+    if re.fullmatch(r"[-\da-f]+|true|false|-?inf|nan", null):
+        raise UsageError(f"df_kwargs: na_rep={null!r} is how a value is written too. Choose another, such as 'NULL'.")
     orient = given.get("orient", "records" if df_type == "polars" else "columns")
     if given.get("lines") and orient != "records":
         raise UsageError("df_kwargs: lines=True needs orient='records'.")

@@ -17,12 +17,16 @@ _PLACEHOLDER = re.compile(
     r"|(?P<mark>\?\d*|(?<![\w:])[:@$]\w+)",
     re.DOTALL,
 )
-_LAST_CLAUSE = re.compile(r"\b(order\s+by|limit|fetch|offset|for\s+update|lock\s+in)\b", re.IGNORECASE)
+_MYSQL_CLAUSE = re.compile(
+    r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?:--\s|#)[^\n]*|/\*.*?\*/"""
+    r"|\b(order(?=\s+by)|(?:limit|offset)(?=\s+[\d%])|fetch(?=\s+(?:first|next))|for(?=\s+update)|lock(?=\s+in))",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 def prepare(query: str, parameters: Any, source: Endpoint) -> str:
     query = query.rstrip("; \t\r\n")
-    if source.kind == "mysql" and [word[:5].lower() for word in _LAST_CLAUSE.findall(query)][-1:] == ["order"]:
+    if source.kind == "mysql" and [word.lower() for word in _MYSQL_CLAUSE.findall(query) if word][-1:] == ["order"]:
         query += f"\nLIMIT {2**64 - 1}"  # without one, the server may drop a subquery's order
     if not parameters:
         return query
