@@ -90,7 +90,8 @@ def make_shop(small_tables, events):
     ]
     run("mysql", *statements, database=DATABASE)
     run("postgres", "DROP SCHEMA IF EXISTS shop CASCADE")
-    return _variables(mysql_conn=connections.from_url(shop), postgres_conn=connections.from_url(url("postgres")))
+    postgres = connections.from_url(url("postgres"), application_name=DATABASE)
+    return _variables(mysql_conn=connections.from_url(shop), postgres_conn=postgres)
 
 
 def make_all(folder, small_tables=1, events=3000):

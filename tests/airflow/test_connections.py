@@ -31,7 +31,8 @@ def ask(database, statement):
 @pytest.mark.parametrize(
     ("extra", "is_encrypted"),
     [
-        ({}, True),
+        ({}, False),
+        ({"ssl_mode": "PREFERRED"}, True),
         ({"ssl_mode": "DISABLED"}, False),
         ({"ssl_disabled": "true", "client": "mysql-connector-python"}, False),
         ({"ssl_mode": "required", "cursor": "dictcursor", "charset": "latin1"}, True),
@@ -51,6 +52,15 @@ def test_mysql_opens_with_pymysql_and_the_tls_that_the_extras_ask_for(
 def test_mysql_refuses_a_certificate_of_an_unknown_authority(connection, mysql_url, extra):
     with pytest.raises(SourceError, match="Cannot use TLS"):
         opened(connection(connections.from_url(mysql_url, **extra)))
+
+
+def test_mysql_uses_tls_by_default_for_an_account_that_requires_it(connection, mysql_url):
+    user = unique("u")
+    samples.run("mysql", f"CREATE USER {user} IDENTIFIED BY 'needs-tls' REQUIRE SSL")
+    fields = json.loads(connections.from_url(mysql_url)) | {"login": user, "password": "needs-tls", "schema": ""}
+    with opened(connection(json.dumps(fields))) as database:
+        assert ask(database, "SHOW STATUS LIKE 'Ssl_cipher'")
+    samples.run("mysql", f"DROP USER {user}")
 
 
 def test_mysql_takes_the_hooks_parameters(connection, mysql_url):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.airflow import samples
 from tests.airflow.cluster import EXAMPLES, Cluster
-from tests.airflow.samples import ORDERS, run
+from tests.airflow.samples import DATABASE, ORDERS, run
 from tests.services.server import PASSWORD
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -101,7 +101,7 @@ def test_a_retried_append_adds_its_rows_once(airflow):
 def test_a_time_limit_cancels_the_query_and_leaves_nothing(airflow):
     airflow.finished("timed_out", "failed")
     assert "Timeout" in airflow.logs("timed_out")
-    running = "SELECT 1 FROM pg_stat_activity WHERE query LIKE '%tableferry_timed_out%' AND pid <> pg_backend_pid()"
+    running = f"SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND application_name = '{DATABASE}'"
     airflow.wait_until(lambda: not run("postgres", running), "the query to end")
     assert not list(airflow.home.glob("out/**/*never*/**/*.*"))
 

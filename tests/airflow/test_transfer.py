@@ -91,7 +91,7 @@ def test_mapped_tasks_that_append_to_one_table_are_different_loads(ends):
 
 
 def test_templates_may_fill_numbers_and_switches(ends):
-    with DAG("templated"):
+    with DAG("templated", schedule=None):
         operator = TransferOperator(task_id="t", tables=["{{ t }}"], workers="{{ 1 + 1 }}", verify="{{ true }}", **ends)
     operator.render_template_fields({"t": "users"})
     assert operator.execute(RUN)["rows"] == 4
@@ -121,7 +121,7 @@ def test_a_job_file_becomes_one_task_for_each_table_that_keeps_its_options(users
 
 
 def test_an_incomplete_config_is_refused_when_the_dag_is_parsed():
-    with DAG("config"), pytest.raises(UsageError, match="lacks source_schema, destination_schema"):
+    with DAG("config", schedule=None), pytest.raises(UsageError, match="lacks source_schema, destination_schema"):
         transfer_tables(tables=[{"source_table": "T"}])
 
 
@@ -134,12 +134,12 @@ def test_a_kill_cancels_the_query(connection, postgres_url, tmp_path):
     name = unique("killed")
     operator = TransferOperator(
         task_id="t",
-        source_conn_id=connection(connections.from_url(postgres_url)),
+        source_conn_id=connection(connections.from_url(postgres_url, application_name=name)),
         target=str(tmp_path),
-        query=f"SELECT CAST(pg_sleep(200) AS TEXT) AS {name}",
+        query="SELECT CAST(pg_sleep(200) AS TEXT) AS slept",
         name="never",
     )
-    sleeping = f"SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE '%{name}%'"
+    sleeping = f"SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND application_name = '{name}'"
 
     def kill():
         while not samples.run("postgres", sleeping):

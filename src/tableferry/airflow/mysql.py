@@ -3,11 +3,12 @@
 import json
 import ssl
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from tableferry.endpoint import Endpoint
-from tableferry.errors import UsageError
+from tableferry.errors import SourceError, UsageError
 from tableferry.sources.mysql.connect import TlsNotOffered, connect
 
 _MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
@@ -34,6 +35,10 @@ def open_connection(connection: Any, hook: Any, hide: Callable[[str], None]) -> 
     mode = _mode(extras, files)
     if mode == "DISABLED":
         return connect(endpoint)
+    if mode == "PREFERRED" and "ssl_mode" not in extras and replace(endpoint, parameters={}).tls().mode == "off":
+        # On this machine encryption only costs time, unless the account insists on it.
+        with suppress(SourceError):
+            return connect(endpoint)
     try:
         return connect(endpoint, _context(mode, files))
     except TlsNotOffered:

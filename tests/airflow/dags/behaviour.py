@@ -37,7 +37,7 @@ with DAG("timed_out", schedule=None, start_date=START):
         task_id="sleep",
         source_conn_id="postgres_conn",
         target=str(FOLDER),
-        query="SELECT CAST(pg_sleep(600) AS TEXT) AS tableferry_timed_out",
+        query="SELECT CAST(pg_sleep(600) AS TEXT) AS slept",
         name="never",
         execution_timeout=timedelta(seconds=10),
     )

@@ -1,6 +1,7 @@
 """A query's rows as objects with the stock operator's names. An object appears only once it is whole."""
 
 import gzip
+import struct
 import tempfile
 import time
 import uuid
@@ -99,12 +100,13 @@ class Export:
         dialect, progress, self.rows = self.layout.dialect, Progress(), 0
         # An empty marker differs from empty text by its lack of quotes.
         texts = [c.name for c in self.columns if c.type.kind in TEXTS and dialect.format == "csv" and dialect.null]
+        null = _text_scalar(dialect.null)
         progress.started(self.key.name, None)
         with closing(source.read(selection)) as batches:
             for batch in batches:
                 self.cancel.check()
                 for name in texts:
-                    if pc.equal(batch.column(name), dialect.null).true_count:
+                    if pc.equal(batch.column(name), null).true_count:
                         raise _NullIsData(name)
                 self.rows += batch.num_rows
                 progress.advanced(self.key.name, self.rows)
@@ -157,3 +159,9 @@ class Export:
                 file.write(csv.header(self.columns, dialect.delimiter))
             for batch in read():
                 file.write(csv.encode(batch, self.columns, dialect.null, dialect.delimiter))
+
+
+def _text_scalar(text: str) -> pa.Scalar:
+    """`pa.scalar` would import pandas, which takes longer than a small export."""
+    data = text.encode()
+    return pa.StringArray.from_buffers(1, pa.py_buffer(struct.pack("=2i", 0, len(data))), pa.py_buffer(data))[0]
