@@ -13,7 +13,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
-from cryptography.fernet import Fernet
 from psycopg.rows import namedtuple_row
 
 from tests import services
@@ -47,7 +46,7 @@ class Cluster:
             "CORE__LOAD_EXAMPLES": "False",
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
             "CORE__DAGBAG_IMPORT_TIMEOUT": "120",
-            "CORE__FERNET_KEY": Fernet.generate_key().decode(),
+            "CORE__FERNET_KEY": "",  # no connection is stored, and with a key 2.11 fails on a recent cryptography
             "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
             "DATABASE__SQL_ALCHEMY_CONN": self.database_url,
             "API__BASE_URL": f"http://{HOST}:{self.port}",
