@@ -87,6 +87,10 @@ def _shapes():
             yield Case("shapes", source, "duckdb", DLT, 2, shape=shape)
             peer = tools.CONNECTORX_UNSPLIT if shape == "text_key" else CONNECTORX
             yield Case("shapes", source, "parquet", peer, 1.5, shape=shape)
+    for shape in ["links", "requests"]:
+        for source in SOURCES:
+            yield Case("untuned", source, "duckdb", DLT, 2, shape=shape)
+            yield Case("untuned", source, "parquet", CONNECTORX, 1.5, shape=shape)
 
 
 def _small():

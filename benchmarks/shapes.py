@@ -102,6 +102,20 @@ _TABLES = [
     ),
     _table("text_key", 2_500_000, _everyday_columns(10), identity="md5(i::VARCHAR)", declared={"id": "VARCHAR(32)"}),
     _table("no_key", 2_500_000, _everyday_columns(10), key=None),
+    # Nothing was tuned on these two.
+    _table("links", 6_000_000, [_random("from", 5_000_000), _random("to", 5_000_000), _timestamp("at")]),
+    _table(
+        "requests",
+        1_000_000,
+        [
+            _timestamp("at"),
+            "md5(i::VARCHAR)",
+            f"concat('/shop/', {_one_of('path', ENGLISH)}, '?item=', {_random('item', 10**6)})",
+            f"(200 + 100 * {_random('status', 4)})::INTEGER",
+            f"""concat('{{"note": "', {_phrase("note", ENGLISH, 30)}, '", "score": ', {_random("score", 100)}, '}}')""",
+            f"CASE WHEN i % 7 = 1 THEN {_phrase('error', WORLDWIDE, 3)} END",
+        ],
+    ),
 ]
 
 SHAPES = {table.name: [table] for table in _TABLES} | {
