@@ -15,6 +15,7 @@ TITLES = {
     "doors": "Doors",
     "airflow": "Airflow, where wall time is the task's own",
     "shapes": "Other shapes",
+    "untuned": "Two shapes that nothing was tuned on",
     "small": "Small tables",
     "distance": "Small tables, 20 ms away",
     "start-up": "Start-up",
