@@ -51,7 +51,9 @@ class Shaper:
         columns = tuple(way.source for way in ways if way.source)
         selection = replace(selection, table=replace(selection.table, columns=columns))
         chunks: Sequence[str | None] = []
-        if selection.chunk is None and is_large(self._route.table) and (count := self._source.parallelism()) > 1:
+        # A chunk's own range would keep the source from using an index on the cursor.
+        is_whole = selection.chunk is None and selection.since is None
+        if is_whole and is_large(self._route.table) and (count := self._source.parallelism()) > 1:
             chunks = self._source.split(selection, count)
         return [self._stream(replace(selection, chunk=chunk), ways, checked) for chunk in chunks or [selection.chunk]]
 
