@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import pyarrow.parquet as pq
 import pytest
 
@@ -39,6 +40,7 @@ def airflow(tmp_path_factory):
             "mysql_to_redshift_one_task",
             "retried_append",
             "timed_out",
+            "not_cut",
         )
         yield cluster
 
@@ -90,6 +92,12 @@ def test_scale_out_has_a_task_for_each_table_and_piece(airflow):
     assert [task.state for task in tasks if task.task_id == "events.stage"] == ["success"] * 3
     assert run("postgres", "SELECT COUNT(*), COUNT(DISTINCT id) FROM shop.events") == [(3000, 3000)]
     assert run("postgres", "SELECT * FROM shop.orders ORDER BY id") == ORDERS
+
+
+def test_a_table_with_no_pieces_is_copied_by_the_last_task(airflow):
+    assert [task.state for task in airflow.finished("not_cut")] == ["success", "success", "skipped"]
+    with duckdb.connect(airflow.home / "out.duckdb") as database:
+        assert database.execute("SELECT * FROM users ORDER BY id").fetchall() == samples.USERS
 
 
 def test_a_retried_append_adds_its_rows_once(airflow):

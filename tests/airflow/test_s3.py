@@ -4,6 +4,8 @@ import gzip
 import inspect
 import io
 import json
+import threading
+import time
 from decimal import Decimal
 
 import boto3
@@ -174,6 +176,36 @@ def test_upsert_replace_and_a_failure_that_changes_nothing(pair, connection, by_
         assert pair.rows() == [*ORDERS, old[1]]
         pair.export(FIRST_THREE)
         assert pair.load(method="REPLACE", **way) == ORDERS[:3]
+
+
+def killed(operator, when):
+    def kill():
+        while not when():
+            time.sleep(0.05)
+        operator.on_kill()
+
+    threading.Thread(target=kill, daemon=True).start()
+    with pytest.raises(AirflowException, match=r"stopped|cancelled"):
+        operator.execute({})
+
+
+@pytest.mark.slow
+def test_a_killed_export_leaves_no_object_and_no_upload(pair):
+    query = "SELECT seq, REPEAT('x', 1000) AS wide FROM seq_1_to_100000000"
+    operator = SqlToS3Operator(task_id="t", query=query, sql_conn_id=pair.mysql, **pair.shared)
+    killed(operator, when=lambda: list(pair.bucket.multipart_uploads.all()))
+    assert (pair.objects(), list(pair.bucket.multipart_uploads.all())) == ({}, [])
+
+
+def test_a_killed_load_stops_waiting_and_changes_nothing(pair):
+    pair.export()
+    operator = S3ToRedshiftOperator(task_id="t", redshift_conn_id=pair.redshift, table=pair.name, **pair.shared)
+    waiting = f"SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%{pair.name}%'"
+    with samples.connect("redshift") as blocker:
+        for statement in ("BEGIN", f"LOCK public.{pair.name}"):
+            blocker.cursor().execute(statement)
+        killed(operator, when=lambda: run("postgres", waiting))
+    assert pair.rows() == []
 
 
 def test_the_query_for_a_primary_key(postgres_url):

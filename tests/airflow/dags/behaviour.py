@@ -1,4 +1,4 @@
-"""DAGs for what only a running Airflow does: retries, time limits and asset schedules."""
+"""DAGs for what only a running Airflow does: retries, time limits, skipped tasks and asset schedules."""
 
 import os
 from datetime import datetime, timedelta
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from airflow.providers.common.compat.sdk import DAG, Asset, task
 
-from tableferry.airflow.operators import TransferOperator
+from tableferry.airflow.operators import TransferOperator, transfer_split_table
 
 START = datetime(2025, 1, 1)
 FOLDER = Path(os.environ["AIRFLOW_HOME"]) / "out"
@@ -40,6 +40,11 @@ with DAG("timed_out", schedule=None, start_date=START):
         query="SELECT CAST(pg_sleep(600) AS TEXT) AS slept",
         name="never",
         execution_timeout=timedelta(seconds=10),
+    )
+
+with DAG("not_cut", schedule=None, start_date=START):
+    transfer_split_table(
+        source_conn_id="sqlite_conn", target=f"{FOLDER}.duckdb", tables="users", mode="merge", cursor="id", pieces=1
     )
 
 with DAG("after_users", schedule=[Asset("snowflake://standin/LANDING_DEV/RECIPE/USERS")], start_date=START):
