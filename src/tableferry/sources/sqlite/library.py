@@ -1,20 +1,24 @@
-"""SQLite's C interface, in the very library that Python's `sqlite3` runs on.
+"""SQLite's C interface, on the connections of Python's `sqlite3`."""
 
-A second copy of the library would not know this one's file locks, and could drop them.
-"""
-
-import _sqlite3
 import contextlib
 import ctypes
 import functools
+import logging
 import sqlite3
 import sys
 from collections.abc import Callable, Iterator
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p
+from typing import Any
 
 from tableferry.decode.sqlite_layout import FUNCTIONS
+from tableferry.sources.sqlite import symbols
 
-_PROTOTYPES = {
+log = logging.getLogger(__name__)
+
+Library = dict[str, Any]  # C functions, each without its prefix `sqlite3_`
+
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(FUNCTIONS, (None,)),  # only the loop calls these
     "libversion": (c_char_p,),
     "errmsg": (c_char_p, c_void_p),
     "extended_errcode": (c_int, c_void_p),
@@ -30,20 +34,25 @@ _X_READ, _X_SHM_MAP, _X_SHM_BARRIER = 2, 13, 15  # words of `sqlite3_io_methods`
 
 
 @functools.cache
-def load() -> ctypes.CDLL | None:
-    """None where Python was built with the symbols hidden, or keeps its connections in a way that we do not know."""
+def load() -> Library | None:
+    """None where the functions are out of reach, or Python keeps its connections in a way that we do not know."""
     if sys.implementation.name != "cpython" or sys.version_info >= (3, 15):
         return None
-    try:
-        library = ctypes.CDLL(getattr(_sqlite3, "__file__", None))
-        for name in FUNCTIONS:
-            library[f"sqlite3_{name}"]
-        for name, (result, *parameters) in _PROTOTYPES.items():
-            function = getattr(library, f"sqlite3_{name}")
-            function.restype, function.argtypes = result, parameters
-    except (OSError, AttributeError):
-        return None
-    return library if library.sqlite3_libversion().decode() == sqlite3.sqlite_version else None
+    for find in (symbols.exported, symbols.offered_to_extensions):
+        if addresses := find():
+            library = {name: ctypes.CFUNCTYPE(*types)(addresses[name]) for name, types in _PROTOTYPES.items()}
+            if library["libversion"]().decode() == sqlite3.sqlite_version:
+                return library
+    return None
+
+
+@functools.cache
+def warn_of_slow_reads() -> None:
+    """Once in a process."""
+    log.warning(
+        "This Python gives no access to SQLite's C functions, so large SQLite tables are read up to 50 times slower. "
+        "For full speed, use CPython 3.11 to 3.14 from your system, Docker's python image or uv."
+    )
 
 
 def handle_of(connection: sqlite3.Connection) -> "Handle | None":
@@ -54,38 +63,37 @@ def handle_of(connection: sqlite3.Connection) -> "Handle | None":
 class Handle:
     """The `sqlite3*` inside an open connection."""
 
-    def __init__(self, library: ctypes.CDLL, connection: sqlite3.Connection) -> None:
-        connection.total_changes  # noqa: B018 - raises if the connection is closed
+    def __init__(self, library: Library, connection: sqlite3.Connection) -> None:
         self._library = library
         self._connection = connection  # keeps the handle alive
-        self._db = c_void_p.from_address(id(connection) + object.__basicsize__).value  # the object's first field
-        self._mutex = library.sqlite3_db_mutex(self._db)
+        self._db = symbols.address_of(connection)
+        self._mutex = library["db_mutex"](self._db)
 
     @property
     def functions(self) -> list[int]:
-        return [ctypes.cast(self._library[f"sqlite3_{name}"], c_void_p).value or 0 for name in FUNCTIONS]
+        return [ctypes.cast(self._library[name], c_void_p).value or 0 for name in FUNCTIONS]
 
     def run(self, loop: Callable[..., int], *arguments: int) -> int:
         """Each call of SQLite takes the connection's mutex, which is cheap for a thread that has it already."""
-        self._library.sqlite3_mutex_enter(self._mutex)
+        self._library["mutex_enter"](self._mutex)
         try:
             return loop(*arguments)
         finally:
-            self._library.sqlite3_mutex_leave(self._mutex)
+            self._library["mutex_leave"](self._mutex)
 
     @contextlib.contextmanager
     def statement(self, sql: str) -> Iterator[int]:
         statement = c_void_p()
-        if self._library.sqlite3_prepare_v2(self._db, sql.encode(), -1, byref(statement), None):
+        if self._library["prepare_v2"](self._db, sql.encode(), -1, byref(statement), None):
             raise self.error()
         try:
             yield statement.value or 0
         finally:
-            self._library.sqlite3_finalize(statement)
+            self._library["finalize"](statement)
 
     def error(self) -> sqlite3.Error:
-        error = sqlite3.OperationalError(self._library.sqlite3_errmsg(self._db).decode(errors="replace"))
-        error.sqlite_errorcode = self._library.sqlite3_extended_errcode(self._db)
+        error = sqlite3.OperationalError(self._library["errmsg"](self._db).decode(errors="replace"))
+        error.sqlite_errorcode = self._library["extended_errcode"](self._db)
         return error
 
     def database_file(self) -> "File":
@@ -97,7 +105,7 @@ class Handle:
 
     def _file(self, operation: int) -> "File":
         file = c_void_p()
-        if self._library.sqlite3_file_control(self._db, b"main", operation, byref(file)) or not file.value:
+        if self._library["file_control"](self._db, b"main", operation, byref(file)) or not file.value:
             raise sqlite3.OperationalError("SQLite has no open file for this database")
         return File(file.value)
 

@@ -169,6 +169,8 @@ class SQLiteSource(SqlSource):
             if limit is not None:
                 yield stack.enter_context(plain_reader(connection, f"{statement} LIMIT {limit}"))
             elif handle is None or not self._loop_pays_off(connection, table):
+                if handle is None and self._values_in(connection, table) >= VALUES_WORTH_COMPILING:
+                    library.warn_of_slow_reads()
                 yield stack.enter_context(plain_reader(connection, statement))
             else:
                 # The driver refuses what the C interface lets pass: a second statement, or an unbound parameter.
@@ -177,12 +179,15 @@ class SQLiteSource(SqlSource):
                     statement = self.select(Selection(table, where=f"{storage_of(table).rowid} = ?"))
                 yield stack.enter_context(tuned_reader(handle, statement, len(table.columns), pages, check))
 
-    def _loop_pays_off(self, connection: sqlite3.Connection, table: Table) -> bool:
+    def _values_in(self, connection: sqlite3.Connection, table: Table) -> int:
         if table.estimated_rows is None:
-            return LOOP.pays_off(size_of(connection) // _BYTES_PER_VALUE)
+            return size_of(connection) // _BYTES_PER_VALUE
+        return table.estimated_rows * len(table.columns)
+
+    def _loop_pays_off(self, connection: sqlite3.Connection, table: Table) -> bool:
         # Many small tables are worth loading the loop, but never worth waiting for the compiler.
         all_tables = min(self._described_values, VALUES_WORTH_COMPILING - 1)
-        return LOOP.pays_off(max(table.estimated_rows * len(table.columns), all_tables))
+        return LOOP.pays_off(max(self._values_in(connection, table), all_tables))
 
     def _page_scan(self, connection: sqlite3.Connection, selection: Selection) -> PageScan | None:
         """None where the rows need SQLite to choose or compute them."""
