@@ -41,6 +41,6 @@ def add_row(batch, start, size, ldexp_address):
 
 
 def raises(value):
-    if value:
-        raise ValueError
+    for step in range(0, 9, value):  # raises for a step of 0
+        value += step
     return 0

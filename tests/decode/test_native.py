@@ -1,11 +1,14 @@
 """Compiling a loop once, and trusting only a cache that is whole and private."""
 
+import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
+from tableferry.decode import __main__ as fill
 from tableferry.decode import cache, native
 from tableferry.decode.native import Loop
 
@@ -13,6 +16,7 @@ from tableferry.decode.native import Loop
 @pytest.fixture
 def folders(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv(cache.FOLDER_VARIABLE, raising=False)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     return tmp_path
 
@@ -34,6 +38,13 @@ def test_a_loop_is_compiled_once_and_runs_without_numba(folders, monkeypatch):
 
     source.write_text("def twice(value):\n    return value + value\n")
     assert not Loop("twice_loop", "twice").pays_off(medium)
+
+
+def test_a_middling_read_waits_for_the_compiler_only_once_the_cache_has_lasted(folders):
+    middling = native.VALUES_WORTH_COMPILING
+    first, second = (Loop("tests.decode.sample_loop", "add_row", break_even=3 * middling) for run in range(2))
+    assert [first.pays_off(values) for values in (middling, middling, 3 * middling)] == [False, False, True]
+    assert [second.pays_off(values) for values in (middling - 1, middling)] == [False, True]
 
 
 def test_a_loop_that_needs_python_is_refused():
@@ -69,3 +80,45 @@ def test_with_nowhere_to_write_nothing_is_kept(folders, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folders / "home"))
     cache.write("loop", b"code")
     assert cache.read("loop") is None
+
+
+@pytest.fixture
+def image(folders, monkeypatch):
+    """The named folder, for a command whose compiler is quick."""
+    monkeypatch.setenv(cache.FOLDER_VARIABLE, str(folders / "image"))
+    monkeypatch.setattr(sys, "argv", ["decode"])
+    monkeypatch.setattr(Loop, "_compile", lambda self: self.cache_name.encode())
+    return folders / "image"
+
+
+def test_the_command_fills_the_named_folder_with_every_loop_for_any_user(image, monkeypatch):
+    umask = os.umask(0o077)
+    try:
+        fill.main()
+    finally:
+        os.umask(umask)
+    loops = {path.stem for path in Path(native.__file__).parent.glob("*_loop.py")}
+    assert {path.name.partition(".")[0] for path in image.iterdir()} == loops
+    assert {path.stat().st_mode & 0o777 for path in (image, *image.iterdir())} == {0o755, 0o644}
+
+    image.chmod(0o555)
+    monkeypatch.setattr(os, "getuid", lambda: 54321)
+    assert all(cache.read(loop.cache_name) == loop.cache_name.encode() for loop in fill.LOOPS)
+
+
+@pytest.mark.parametrize(("opened", "mode"), [(".", 0o775), (".", 0o1777), ("loop", 0o664)])
+def test_named_code_that_others_can_change_is_not_trusted(image, opened, mode):
+    cache.write("loop", b"code")
+    assert cache.read("loop") == b"code"
+    (image / opened).chmod(mode)
+    assert cache.read("loop") is None
+
+
+def test_a_named_folder_that_takes_nothing_fails_the_command_but_not_a_run(image):
+    image.mkdir()
+    image.chmod(0o777)
+    with pytest.raises(SystemExit, match=r"Cannot keep compiled code in .*image: another user"):
+        fill.main()
+    cache.write("loop", b"code")
+    assert cache.read("loop") == b"code"
+    assert not list(image.iterdir())

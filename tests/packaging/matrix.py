@@ -33,10 +33,10 @@ def test_the_main_job_runs_on_the_newest_dependencies(new_environment, wheel, py
     with closing(sqlite3.connect(environment.folder / "large.db")) as source:
         source.executescript("""
             CREATE TABLE t (id INTEGER PRIMARY KEY, a INTEGER, b INTEGER, c REAL, d TEXT, e TEXT);
-            WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 200000)
+            WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 600000)
             INSERT INTO t SELECT i, i, -i, i / 4.0, 'd', 'e' || i FROM n;
         """)
-    assert '"rows": 200000' in environment.run("tableferry", "copy", "large.db", "out", "--json")
+    assert '"rows": 600000' in environment.run("tableferry", "copy", "large.db", "out", "--json")
     assert list(environment.folder.glob("cache/tableferry/*"))
 
 

@@ -5,5 +5,5 @@ Two kinds of module live here:
 - Those that the copying process imports: `native` (finds, builds and loads a loop), `batch` (the buffers that a loop
   fills) and `layout` (what both sides agree on).
 - Those that import Numba, and so are imported only by `compiler`, in a process of its own: `machine` (raw memory),
-  `columns` (writing into a batch), `parse` (numbers and dates) and each database's `*_loop`.
+  `pipeline` (Numba's passes), `columns` (writing into a batch), `parse` (numbers and dates) and each `*_loop`.
 """

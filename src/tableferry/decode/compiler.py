@@ -3,26 +3,28 @@
 `native` runs this as `python -m tableferry.decode.compiler MODULE FUNCTION` and reads the code from standard output.
 """
 
+import gc
 import importlib
 import inspect
+import os
 import sys
 
 import llvmlite.binding as llvm
 import numba
 
-from tableferry.decode.machine import OPTIONS
 from tableferry.decode.native import ENTRY_SYMBOL, target_machine
+from tableferry.decode.pipeline import lower_loop
 
 
 def compile_loop(module_name: str, function_name: str) -> bytes:
     function = getattr(importlib.import_module(module_name), function_name)
     signature = numba.int64(*[numba.int64] * len(inspect.signature(function).parameters))
-    callback = numba.cfunc(signature, **OPTIONS)(function)
+    text, entry = lower_loop(function, signature)
 
     # With all else private and inlined, the optimiser sees that nothing raises and drops Numba's way back to Python.
-    module = llvm.parse_assembly(callback.inspect_llvm())
+    module = llvm.parse_assembly(text)
     for symbol in (*module.functions, *module.global_variables):
-        if symbol.name == callback.native_name:
+        if symbol.name == entry:
             symbol.name = ENTRY_SYMBOL
         elif not symbol.is_declaration:
             symbol.linkage = "internal"
@@ -40,4 +42,7 @@ def compile_loop(module_name: str, function_name: str) -> bytes:
 
 
 if __name__ == "__main__":
+    gc.disable()  # collecting, on the way and at the exit, would take a tenth of this short life
     sys.stdout.buffer.write(compile_loop(*sys.argv[1:]))
+    sys.stdout.buffer.flush()
+    os._exit(0)

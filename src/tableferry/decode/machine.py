@@ -7,10 +7,11 @@ compare each length that it reads from its input with the end of that input.
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+
+from tableferry.decode import pipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,13 +19,21 @@ _I8, _I16, _I32, _I64, _I128 = (ir.IntType(bits) for bits in (8, 16, 32, 64, 128
 _F32, _F64 = ir.FloatType(), ir.DoubleType()
 _C_TYPES = {"int": _I32, "int64": _I64, "pointer": _I64, "double": _F64, "void": ir.VoidType()}
 
-# No allocation, no exception on division, no way back into Python: the code must run without Numba.
-OPTIONS = {"_nrt": False, "error_model": "numpy"}
-
 
 def compiled(function: Function) -> Function:
-    """Mark a function that loops may call. It may take and return integers, floats, booleans and tuples of them."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function))
+    """Mark a function that loops may call, by position. It may take and return numbers, booleans and tuples of them."""
+
+    def declare(typing_context: Any, *arguments: Any) -> Any:
+        parameters = tuple(map(types.unliteral, arguments))
+        callee = pipeline.lower_callee(function, parameters)
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            unpacked = [builder.extract_value(values[0], i) for i in range(len(parameters))]
+            return pipeline.emit_call(context, builder, callee, unpacked)
+
+        return callee.signature.return_type(types.StarArgTuple.from_types(parameters)), generate
+
+    return cast(Function, intrinsic(declare))
 
 
 def _instruction(result: Any, parameters: list[Any], emit: Callable[..., Any]) -> Any:

@@ -30,7 +30,7 @@ VALUES_WORTH_LOADING = 100_000
 VALUES_WORTH_COMPILING = 1_000_000
 
 _COMPILE_TIMEOUT_SECONDS = 300
-_SHARED_SOURCES = ("columns.py", "compiler.py", "layout.py", "machine.py", "native.py", "parse.py")
+_SHARED_SOURCES = ("columns.py", "compiler.py", "layout.py", "machine.py", "native.py", "parse.py", "pipeline.py")
 
 
 class Loop:
@@ -38,20 +38,26 @@ class Loop:
 
     The function is undecorated; what it calls is marked `machine.compiled`. Besides the shared modules it may import
     only those whose names start like its own: `mysql_loop` may use `mysql_layout`.
+
+    `break_even` is how many values the plain reader handles in the time that it takes to compile the loop.
     """
 
-    def __init__(self, module: str, function: str) -> None:
+    def __init__(self, module: str, function: str, break_even: int = VALUES_WORTH_COMPILING) -> None:
         self._module = module
         self._function = function
+        self._break_even = break_even
         self._lock = threading.Lock()
         self._entry: Callable[..., int] | None = None
         self._engine: Any = None  # owns the memory that the code is in
 
     def pays_off(self, values: int | None) -> bool:
         """Whether a read of about this many values (rows times columns; None if unknown) should use the loop."""
-        if self._entry is not None or values is None or values >= VALUES_WORTH_COMPILING:
+        if self._entry is not None or values is None or values >= self._break_even:
             return True
-        return values >= VALUES_WORTH_LOADING and cache.read(self._cache_name) is not None
+        if values >= VALUES_WORTH_LOADING and cache.read(self.cache_name) is not None:
+            return True
+        with self._lock:
+            return values >= VALUES_WORTH_COMPILING and self._was_missed_before
 
     def load(self) -> None:
         """Make the loop ready, compiling it if the cache lacks it. The first call does so too."""
@@ -60,11 +66,15 @@ class Loop:
                 return
             import llvmlite.binding as llvm
 
-            code = cache.read(self._cache_name) or self._compile()
+            code = self.code()
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
             self._entry = ctypes.CFUNCTYPE(ctypes.c_int64)(self._engine.get_function_address(ENTRY_SYMBOL))
+
+    def code(self) -> bytes:
+        """The object code, compiled now if the cache lacks it."""
+        return cache.read(self.cache_name) or self._compile()
 
     def __call__(self, *arguments: int) -> int:
         if self._entry is None:
@@ -73,7 +83,7 @@ class Loop:
         return self._entry(*map(ctypes.c_int64, arguments))
 
     @functools.cached_property
-    def _cache_name(self) -> str:
+    def cache_name(self) -> str:
         own = _source_of(self._module)
         sources = [
             *sorted(own.parent.glob(own.stem.partition("_")[0] + "*.py")),
@@ -85,18 +95,27 @@ class Loop:
             key.update(source.read_bytes())
         return f"{own.stem}.{self._function}.{key.hexdigest()[:32]}"
 
+    @functools.cached_property
+    def _was_missed_before(self) -> bool:
+        """Only a note from an earlier run shows that the cache lasts. In a fresh container it does not."""
+        note = f"{self.cache_name}.missed"
+        if cache.read(note) is not None:
+            return True
+        cache.write(note, b"")
+        return False
+
     def _compile(self) -> bytes:
         log.info("Compiling the fast reader; later runs reuse it")
         # The user's own Numba settings are not meant for this code. The compiler optimises once, at the end.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-        environment |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+        environment |= {"NUMBA_OPT": "0", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
         command = [sys.executable, "-P", "-m", "tableferry.decode.compiler", self._module, self._function]
         result = subprocess.run(
             command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMPILE_TIMEOUT_SECONDS
         )
         if result.returncode != 0:
             raise RuntimeError(f"Cannot compile {self._module}:\n{result.stderr.decode(errors='replace')}")
-        cache.write(self._cache_name, result.stdout)
+        cache.write(self.cache_name, result.stdout)
         return result.stdout
 
 

@@ -13,7 +13,7 @@ from tableferry.decode import batch, layout
 from tableferry.decode import sqlite_layout as at
 from tableferry.decode.native import Loop
 
-LOOP = Loop("tableferry.decode.sqlite_loop", "read_rows")
+LOOP = Loop("tableferry.decode.sqlite_loop", "read_rows", break_even=3_000_000)
 
 #: A value as SQLite stores it. Bytes of text that are not UTF-8 appear as surrogates.
 Stored = int | float | str | bytes

@@ -185,9 +185,8 @@ class SQLiteSource(SqlSource):
         return table.estimated_rows * len(table.columns)
 
     def _loop_pays_off(self, connection: sqlite3.Connection, table: Table) -> bool:
-        # Many small tables are worth loading the loop, but never worth waiting for the compiler.
-        all_tables = min(self._described_values, VALUES_WORTH_COMPILING - 1)
-        return LOOP.pays_off(max(self._values_in(connection, table), all_tables))
+        # Many small tables are worth as much as one large one.
+        return LOOP.pays_off(max(self._values_in(connection, table), self._described_values))
 
     def _page_scan(self, connection: sqlite3.Connection, selection: Selection) -> PageScan | None:
         """None where the rows need SQLite to choose or compute them."""

@@ -59,11 +59,11 @@ def offered_to_extensions() -> dict[str, int] | None:
     """
     addresses: dict[str, int] = {}
 
-    @CFUNCTYPE(c_int, c_void_p, c_void_p, POINTER(c_void_p))
-    def entry_point(db: int, error: int, routines: "ctypes._Pointer[c_void_p]") -> int:
+    def note_addresses(db: int, error: int, routines: "ctypes._Pointer[c_void_p]") -> int:
         addresses.update({name: routines[word] for name, word in _WORDS.items()})
         return _OK_LOAD_PERMANENTLY
 
+    entry_point = CFUNCTYPE(c_int, c_void_p, c_void_p, POINTER(c_void_p))(note_addresses)
     open_nothing = CFUNCTYPE(c_void_p)(lambda: 1)
     find_entry_point = CFUNCTYPE(c_void_p)(lambda: ctypes.cast(entry_point, c_void_p).value)
 

@@ -1,0 +1,32 @@
+"""`python -m tableferry.decode` compiles every loop into the cache, as a step in building an image."""
+
+import argparse
+import sys
+
+from tableferry.decode import cache, copyin_rows, mysql_rows, postgres_copy, sqlite_rows
+
+LOOPS = (sqlite_rows.LOOP, mysql_rows.LOOP, postgres_copy.LOOP, copyin_rows.LOOP)
+
+
+def main() -> None:
+    argparse.ArgumentParser(
+        prog="python -m tableferry.decode",
+        description=f"Compile the fast readers and writers ahead of the first run, into ${cache.FOLDER_VARIABLE} "
+        "or else ~/.cache/tableferry.",
+    ).parse_args()
+    advice = f"Set {cache.FOLDER_VARIABLE} to a new folder, or to one that only you can write to."
+    # No other folder will do: the user means to keep this one.
+    folder = next(cache.folders(), None)
+    if folder is None:
+        sys.exit(f"There is no folder for the cache. {advice}")
+    for loop in LOOPS:
+        code = loop.code()
+        try:
+            cache.write_in(folder, loop.cache_name, code)
+        except OSError as error:
+            sys.exit(f"Cannot keep compiled code in {folder}: {error.strerror or error}. {advice}")
+    print(f"Compiled code is ready in {folder}")
+
+
+if __name__ == "__main__":
+    main()
