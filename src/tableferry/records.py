@@ -37,6 +37,7 @@ class Load(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     cursor: str | None = None
     position: str | None = None  # the greatest cursor value so far, as text
     types: dict[str, str] = {}  # the logical type that each of the target's columns had in the source
+    masks: dict[str, str] = {}  # by the target's column: `null`, or `hash` and a short digest of its key
     totals: dict[str, dict[str, str]] = {}  # by column and measure; as text, since JSON readers round long numbers
     # For a load in pieces, how it was cut; and for one of those pieces, which snapshot it was read from.
     layout: Layout | None = None

@@ -6,9 +6,10 @@ Only for the samples are rows read a second time.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 Side = Literal["source", "target"]
 
 SAMPLES_OF_A_KIND = 5
+# Anything else in a masked column was loaded in the clear, and is not to be shown.
+_MASKED = re.compile(r"NULL|'[0-9a-f]{64}'")
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class Comparison:
         self._key = [self._names.index(name) for name in route.chosen.key]
         self._cursor = self._names.index(route.chosen.cursor) if route.chosen.cursor else None
         self._marker = next((way.target for way in route.ways if way.is_marker), None)
+        # Each append adds its rows again, unless a cursor and a key tell them apart.
+        self._repeats_rows = route.mode == "append" and not (self._cursor is not None and route.key_is_unique)
         self._filter: TargetFilter | None = None
         self._rows = Counter[str]()
         self._notes: list[str] = []
@@ -78,15 +83,14 @@ class Comparison:
         while True:
             try:
                 self._cancel_equal_rows()
+                self._excuse_rows_that_left_the_filter()
                 break
             except _NoCommonType as error:
                 self._common[error.index] = None
         self._pair_the_rest()
         counts = Counter(dict(self._scratch.rows("SELECT kind, sum(n) FROM found GROUP BY kind")))
         unmatched = "kept" if self._rules.keeps_unmatched else "extra"
-        counts[unmatched] += counts.pop("unmatched", 0) + (
-            counts.pop("surplus", 0) if self._route.mode == "append" else 0
-        )
+        counts[unmatched] += counts.pop("unmatched", 0) + (counts.pop("surplus", 0) if self._repeats_rows else 0)
         return TableVerification(
             self._route.chosen.label,
             self._route.landing.name,
@@ -95,7 +99,7 @@ class Comparison:
             missing=counts["missing"],
             extra=counts["extra"] + counts["surplus"],
             changed=counts["changed"],
-            kept=counts["kept"] + self._rows["marked"],
+            kept=counts["kept"] + self._rows["marked"] + self._rows["moved"],
             pending=counts["pending"],
             samples=self._samples(),
             notes=self._notes,
@@ -114,18 +118,16 @@ class Comparison:
                     self._rows["marked"] += batch.num_rows - batch.column(self._marker.name).null_count
                     yield batch.filter(batch.column(self._marker.name).is_null())
 
-    def _values(self, side: Side, batch: pa.RecordBatch) -> list[pa.Array]:
-        arrays = []
-        for index, (column, common) in enumerate(zip(self._columns[side], self._common, strict=True)):
-            try:
-                arrays.append(to_common(batch.column(column.name), column.type, common))
-            except Misfit:
-                raise _NoCommonType(index) from None
-        return arrays
+    def _value(self, side: Side, batch: pa.RecordBatch, index: int) -> pa.Array:
+        column = self._columns[side][index]
+        try:
+            return to_common(batch.column(column.name), column.type, self._common[index])
+        except Misfit:
+            raise _NoCommonType(index) from None
 
     def _prints(self, side: Side, batch: pa.RecordBatch) -> pa.RecordBatch:
         """v0, v1… to hash; `rank`, to order a key's rows by; and `apart`, which excuses a row that has no equal."""
-        values = self._values(side, batch)
+        values = [self._value(side, batch, index) for index in range(len(self._ways))]
         columns = {f"v{index}": array for index, array in enumerate(map(hashable, values, self._common))}
         apart = pa.repeat(False, batch.num_rows)
         if side == "target" and self._filter is not None:
@@ -134,8 +136,9 @@ class Comparison:
             cursor, common = values[self._cursor], self._common[self._cursor]
             columns["rank"] = cursor if not pa.types.is_temporal(cursor.type) else columns[f"v{self._cursor}"]
             if side == "source" and self._rules.position is not None and common is not None:
-                position = convert(pa.array([self._rules.position]), TEXT, common)[0]
-                apart = pc.fill_null(pc.greater(cursor, position), False)
+                with suppress(Misfit):  # the column's type has changed under it
+                    position = convert(pa.array([self._rules.position]), TEXT, common)[0]
+                    apart = pc.fill_null(pc.greater(cursor, position), False)
         return pa.record_batch(columns | {"apart": apart})
 
     def _input(self, side: Side) -> tuple[pa.Schema, list[Batches]]:
@@ -169,6 +172,33 @@ class Comparison:
             {"source_rows": self._input("source"), "target_rows": self._input("target")},
         )
 
+    def _excuse_rows_that_left_the_filter(self) -> None:
+        """A merge deletes only the rows that the source no longer has at all."""
+        unmatched = (
+            "n < 0 AND NOT apart AND NOT in_source AND identity NOT IN (SELECT identity FROM unequal WHERE n > 0)"
+        )
+        if not (self._filter and self._key and self._route.mode == "merge") or not self._scratch.count(
+            f"unequal WHERE {unmatched}"
+        ):
+            return
+        ways = [self._ways[index] for index in self._key]
+
+        def keys(batch: pa.RecordBatch) -> pa.RecordBatch:
+            return pa.record_batch(
+                {f"v{i}": hashable(self._value("source", batch, i), self._common[i]) for i in self._key}
+            )
+
+        schema = keys(pa.RecordBatch.from_pylist([], arrow_schema(way.target for way in ways))).schema
+        whole = self._shaper.streams(replace(self._route.selection, where=None), ways, checked=False)
+        with closing(merged(whole)) as batches:
+            self._scratch.run_raw(
+                f"""CREATE OR REPLACE TABLE moved AS SELECT identity FROM unequal
+                    WHERE {unmatched} AND identity IN (SELECT hash({", ".join(schema.names)}) FROM whole)""",
+                {"whole": (schema, [(keys(batch) for batch in batches)])},
+            )
+        self._rows["moved"] = self._scratch.count("moved")
+        self._scratch.rows("DELETE FROM unequal WHERE identity IN (FROM moved)")
+
     def _pair_the_rest(self) -> None:
         """Make `found`: how many rows of each kind an identity has, with a print from each side."""
         self._scratch.rows(
@@ -196,7 +226,7 @@ class Comparison:
 
     def _samples(self) -> list[Difference]:
         kinds: dict[str, Literal["missing", "extra", "changed"]] = {"missing": "missing", "changed": "changed"}
-        kinds |= {"surplus": "extra"} if self._route.mode != "append" else {}
+        kinds |= {"surplus": "extra"} if not self._repeats_rows else {}
         kinds |= {"unmatched": "extra"} if not self._rules.keeps_unmatched else {}
         statement = f"SELECT our_print, their_print FROM found WHERE kind = ? ORDER BY ALL LIMIT {SAMPLES_OF_A_KIND}"
         picked = [(kind, *prints) for name, kind in kinds.items() for prints in self._scratch.rows(statement, [name])]
@@ -227,7 +257,11 @@ class Comparison:
         theirs: dict[int, pa.RecordBatch],
     ) -> Iterator[Difference]:
         def cells(side: Side, row: pa.RecordBatch) -> list[str]:
-            return [shown(row.column(column.name), column.type) for column in self._columns[side]]
+            texts = (shown(row.column(column.name), column.type) for column in self._columns[side])
+            return [
+                "an unmasked value" if way.mask and side == "target" and not _MASKED.fullmatch(text) else text
+                for way, text in zip(self._ways, texts, strict=True)
+            ]
 
         for kind, our_print, their_print in picked:
             our, their = ours.get(our_print), theirs.get(their_print)

@@ -1,14 +1,17 @@
 """Applying a job's `--where`, which is in the source's SQL, to rows of the target. DuckDB is the judge."""
 
 import re
+from contextlib import closing
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tableferry.engine.route import Route
 from tableferry.engine.scratch import Scratch
+from tableferry.engine.shape import Shaper
 from tableferry.errors import Refused, TableferryError
-from tableferry.schema import arrow_schema
+from tableferry.schema import TIMESTAMPS, Kind, arrow_schema
+from tableferry.streams import merged
 
 _STRING_OR_BACKTICKED = re.compile(r"'[^']*'|`([^`]*)`")
 
@@ -28,6 +31,7 @@ class TargetFilter:
         self._source_names = list(named)
         # The target's columns that a batch needs.
         self.columns = list(named.values())
+        self._ways = [way for way in route.ways if way.target in self.columns]
         self.holds(pa.RecordBatch.from_pylist([], arrow_schema(self.columns)))
 
     def holds(self, batch: pa.RecordBatch) -> pa.Array:
@@ -42,6 +46,19 @@ class TargetFilter:
                 f"cannot be ({error}). Write it in standard SQL on copied, unmasked columns, or use --deletes keep."
             ) from None
         return pc.fill_null(met, False)
+
+    def require_same_meaning(self, shaper: Shaper) -> None:
+        """Every row that the source selects has to pass here too. Its collation may ignore case, unlike ours."""
+        kinds = {column.type.kind for column in self.columns}
+        if Kind.TEXT not in kinds or kinds & {*TIMESTAMPS, Kind.DATE}:  # a condition on the clock moves as we look
+            return
+        with closing(merged(shaper.streams(ways=self._ways))) as batches:
+            if any(self.holds(batch).false_count for batch in batches):
+                raise Refused(
+                    f"Table {self._label!r}: the source's collation lets --where match rows that an exact comparison "
+                    "does not, so deleted rows cannot be found. Write it to match either way, as in "
+                    "lower(region) = 'eu', or use --deletes keep."
+                )
 
 
 def _double_quoted(name: str) -> str:

@@ -77,6 +77,10 @@ class Increment:
 
     def changed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self._filters:
+            last = self._route.landing.stored.last
+            if self._cursor and not self._merges and last and last.recipe == self._route.recipe:
+                # No key, and only NULL cursor values so far: those rows have been appended.
+                return batch.filter(batch.column(self._cursor.name).is_valid())
             return batch
         if self._position is None:
             return self._late(batch)
@@ -111,6 +115,8 @@ class Increment:
     def _live_rows(self, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
         """The target's rows, but for those marked as deleted, which have to be sent again if they come back."""
         marker = self._stored.get(self._target.column_name(DELETED_AT))
+        if not (self._route.landing.deletes == "mark" or any(way.is_marker for way in self._route.ways)):
+            marker = None  # the source is a copy itself, and its marks are values like any other
         wanted = {column.name: column for column in (*columns, *([marker] if marker else []))}
         with closing(self._target.read(self._route.landing.name, list(wanted.values()), since)) as batches:
             for batch in batches:
@@ -206,10 +212,13 @@ class Increment:
                 for batch in batches:
                     yield batch.filter(where.holds(batch))
 
+        unmatched = self._scratch.count("gone")
         self._scratch.run(
             f"CREATE OR REPLACE TABLE gone AS FROM gone g SEMI JOIN inside i ON {same(len(self._key), 'g', 'i')}",
             inside=(self._key, [inside()]),
         )
+        if self._route.landing.deletes != "keep" and self._scratch.count("gone") < unmatched:
+            where.require_same_meaning(self._shaper)
 
     def _save_tied(self) -> None:
         assert self._cursor is not None and self._position is not None and self._route.position is not None

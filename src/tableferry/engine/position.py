@@ -26,9 +26,9 @@ class Position:
     def advance(self, values: pa.Array) -> None:
         if self._type.kind in FLOATS:
             values = values.filter(pc.is_finite(values))
-        greatest = pa.repeat(pc.max(values), 1)
+        greatest = _greatest(values)
         with self._lock:
-            self._greatest = pa.repeat(pc.max(pa.concat_arrays([self._greatest, greatest])), 1)
+            self._greatest = _greatest(pa.concat_arrays([self._greatest, greatest]))
 
     @property
     def value(self) -> pa.Array | None:
@@ -39,3 +39,9 @@ class Position:
     def text(self) -> str | None:
         text: str | None = render(self._greatest, self._type)[0].as_py()
         return text
+
+
+def _greatest(values: pa.Array) -> pa.Array:
+    if pa.types.is_decimal64(values.type):  # Arrow has no maximum for these
+        return _greatest(values.view(pa.int64())).view(values.type)
+    return pa.repeat(pc.max(values), 1)

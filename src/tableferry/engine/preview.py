@@ -18,7 +18,7 @@ def preview(source: object, target: object, job: Job) -> Plan:
 
 
 def _table(ends: Ends, chosen: Chosen, stored: Stored) -> TablePlan:
-    table = settle(ends.source, chosen, thorough=True)
+    table = settle(ends.source, chosen, stored, thorough=True)
     heading = (chosen.label, stored.name)
     if stored.has_run and stored.columns is not None:
         notes = ["This run id has published it already, so it will be skipped."]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tableferry.engine.choose import Chosen
 from tableferry.engine.mask import key_digest, mask_key
 from tableferry.engine.pairing import Pairing, Way
 from tableferry.errors import Refused, UsageError
-from tableferry.records import Mode, digest
+from tableferry.records import Load, Mode, digest
 from tableferry.results import ColumnPlan
 from tableferry.schema import NUMBERS, TIMESTAMPS, Kind, Table
 from tableferry.sources.base import Selection, Source
@@ -63,9 +64,27 @@ class Route:
         ]
 
 
-def settle(source: Source, chosen: Chosen, thorough: bool = False) -> Table:
+def settle(source: Source, chosen: Chosen, stored: Stored, thorough: bool = False) -> Table:
     as_text = [name for name, wanted in chosen.types.items() if wanted.kind is Kind.TEXT]
+    if chosen.pick.mode in ("merge", "append") and not chosen.pick.full_refresh:
+        as_text += _read_as_text_before(chosen, stored)
     return source.settle(Selection(chosen.table, chosen.pick.where), as_text, thorough)
+
+
+def _read_as_text_before(chosen: Chosen, stored: Stored) -> list[str]:
+    """These stay text, or a run that reads only well-formed rows would respell them: 1.5 as 1.50."""
+    if (last := stored.last) is None:
+        return []
+    texts = {
+        c.name.casefold() for c in stored.columns or () if last.types.get(c.name) == "text" and c.type.kind is Kind.TEXT
+    }
+    free = (column.name for column in chosen.table.columns if column.name not in chosen.types | chosen.masks)
+    # A cursor that has had no value yet may turn out to be a number, which text would not order.
+    return [name for name in free if name.casefold() in texts and (name != chosen.cursor or last.position is not None)]
+
+
+def masks_of(ways: Iterable[Way]) -> dict[str, str]:
+    return {way.target.name: f"hash {key_digest()}" if way.mask == "hash" else way.mask for way in ways if way.mask}
 
 
 def retyped(table: Table, found: Table) -> Table:
@@ -127,15 +146,39 @@ def plan_route(chosen: Chosen, table: Table, stored: Stored, identity: str, targ
     )
     applies = last is not None and last.recipe == recipe and not replaces and not (mode == "merge" and columns.added)
     notes = [*table.notes, *columns.notes]
-    if cursor and last and last.position is not None and not applies and not replaces:
-        if mode == "append" and not key:
+    if last and not replaces:
+        notes += _changed_masks(chosen, last, ways, landing)
+    if cursor and last and not applies and not replaces:
+        if mode == "append" and not key and (last.position is not None or (last.origin == origin and last.rows)):
             raise Refused(
-                f"Table {chosen.label!r} was last appended to from another source, filter or set of columns, and with "
-                "no key nothing says which rows it has. Give --key, or start over with --full-refresh."
+                f"Table {chosen.label!r} was last loaded with another mode, cursor, source, filter or set of columns, "
+                "and with no key nothing says which rows it has. Give --key, or start over with --full-refresh."
             )
-        notes.append("The stored position is of another source, filter or set of columns, so every row is looked at.")
+        if last.position is not None:
+            notes.append(
+                "The stored position is of another source, filter or set of columns, so every row is looked at."
+            )
     position = last.position if last and applies else None
     return Route(chosen, table, mode, tuple(ways), landing, origin, recipe, position, key_is_unique, tuple(notes))
+
+
+def _changed_masks(chosen: Chosen, last: Load, ways: list[Way], landing: Landing) -> list[str]:
+    """Notes on the rows that stay as they were masked before. Under another mask, a key matches none of them."""
+    masks, notes = masks_of(ways), []
+    for way in ways:
+        name = way.target.name
+        if way.source is None or way.target in landing.added or masks.get(name) == last.masks.get(name):
+            continue
+        if way.source.name in chosen.key and landing.deletes != "delete":
+            raise Refused(
+                f"Table {chosen.label!r}: the key {way.source.name!r} was last loaded with another mask or mask key, "
+                "so every row would be there twice. Put that back, or start over with --full-refresh."
+            )
+        notes.append(
+            f"The mask of column {name!r} has changed. Rows that this run does not write keep their old values, "
+            "until a run with --full-refresh."
+        )
+    return notes
 
 
 def _default_mode(stored: Stored, origin: str) -> Mode:

@@ -68,7 +68,7 @@ def run(
 def on_route(context: Context, chosen: Chosen, stored: Stored, work: Callable[[Route], T]) -> T:
     """Plan a table and work on it, again if its values turn out to need other types."""
     source, target = context.ends.source, context.ends.target
-    table = settle(source, chosen)
+    table = settle(source, chosen, stored)
     while True:
         route = plan_route(chosen, table, stored, source.identity, target)
         target.statements(route.landing)  # so that a copy refuses whatever its plan does

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from tableferry.engine.ends import Context
 from tableferry.engine.position import Position
-from tableferry.engine.route import Route
+from tableferry.engine.route import Route, masks_of
 from tableferry.engine.shape import Shaper
 from tableferry.errors import CheckFailed
 from tableferry.records import Layout, Load
@@ -164,4 +164,5 @@ def record_of(route: Route, context: Context, rows: int, position: str | None) -
         cursor=route.chosen.cursor,
         position=position,
         types={way.target.name: str(way.wanted) for way in route.ways if way.source},
+        masks=masks_of(route.ways),
     )

@@ -55,7 +55,7 @@ def _verify_table(context: Context, chosen: Chosen, stored: Stored) -> TableVeri
     def read(columns: Sequence[Column]) -> Batches:
         return target.read(stored.name, columns)
 
-    table = settle(source, chosen)
+    table = settle(source, chosen, stored)
     try:
         while True:
             route = _route_as_it_is(context, _with_key(chosen), table, stored)

@@ -93,6 +93,8 @@ class DuckDBDialect(Dialect):
         return f"SUM({value})"
 
     def same_key(self, left: str, right: str, column: StoredColumn) -> str:
+        if column.type.kind is Kind.TEXT and not column.guarded:  # as bytes: a user's column may ignore case
+            left, right = f"encode({left})", f"encode({right})"
         return f"{left} IS NOT DISTINCT FROM {right}"
 
     def describe_load(self, table: str, columns: Sequence[StoredColumn]) -> list[str]:

@@ -1,0 +1,107 @@
+"""Runs whose options, or whose columns' values, differ from those of the run before."""
+
+from decimal import Decimal
+
+import pytest
+
+import tableferry
+
+MERGE = {"mode": "merge", "cursor": "updated_at"}
+APPEND = {"mode": "append", "cursor": "updated_at"}
+KEYLESS = APPEND | {"trust_cursor": True, "exclude_columns": "id"}
+
+
+@pytest.fixture(autouse=True)
+def _mask_key(monkeypatch):
+    monkeypatch.setenv("TABLEFERRY_MASK_KEY", "a key for these tests")
+
+
+@pytest.mark.parametrize("mode", ["merge", "append"])
+def test_a_short_decimal_can_be_the_cursor(shop, mode):
+    options = {"mode": mode, "cursor": "total"}
+    assert shop.copy(**options)["orders"].position == "4.00"
+    shop.change("INSERT INTO orders (id, total) VALUES (5, -1), (6, 10.25)")
+    report = shop.copy(**options)["orders"]
+    assert (report.rows, report.position) == (2, "10.25")
+    assert shop.rows("SELECT sum(total) FROM orders") == [(Decimal("17.25"),)]
+    assert shop.verify(**options).ok
+
+
+def test_an_append_with_no_key_does_not_repeat_what_a_replace_loaded(shop):
+    shop.copy(exclude_columns="id")
+    with pytest.raises(tableferry.Refused, match="--full-refresh"):
+        shop.copy(**KEYLESS)
+    shop.copy(**KEYLESS, full_refresh=True)
+    assert shop.copy(**KEYLESS).rows == 0
+
+
+def test_an_append_with_no_key_does_not_repeat_rows_with_no_cursor_value(shop):
+    shop.change("UPDATE orders SET updated_at = NULL")
+    assert [shop.copy(**KEYLESS).rows for _ in range(2)] == [4, 0]
+    shop.change("INSERT INTO orders VALUES (5, 'eu', 5, '2024-06-01')")
+    assert shop.copy(**KEYLESS).rows == 1
+
+
+def test_a_column_that_needed_text_keeps_the_spelling_of_later_rows(shop):
+    shop.change("UPDATE orders SET total = 'n/a' WHERE id = 1")
+    shop.copy(**MERGE)
+    shop.change("INSERT INTO orders VALUES (5, 'eu', 5.5, '2024-06-01')")
+    assert shop.copy(**MERGE).rows == 1
+    assert shop.rows("SELECT total FROM orders WHERE id > 3 ORDER BY id") == [("4",), ("5.5",)]
+    assert shop.verify(**MERGE).ok
+
+
+@pytest.mark.parametrize("options", [MERGE, APPEND])
+def test_a_key_under_another_mask_does_not_double_the_rows(shop, monkeypatch, options):
+    masked = options | {"mask": {"id": "hash"}}
+    shop.copy(**masked)
+    monkeypatch.setenv("TABLEFERRY_MASK_KEY", "another key altogether")
+    with pytest.raises(tableferry.Refused, match="--full-refresh"):
+        shop.copy(**masked)
+    shop.copy(**masked, full_refresh=True)
+    assert shop.copy(**masked).rows == 0
+
+
+def test_rows_from_before_a_mask_are_reported_and_not_shown(shop):
+    shop.copy(**APPEND)
+    masked = APPEND | {"mask": {"region": "hash"}}
+    assert "keep their old values" in " ".join(shop.copy(**masked)["orders"].notes)
+    (table,) = shop.verify(**masked).tables
+    assert {sample.columns["region"][1] for sample in table.samples} == {"an unmasked value"}
+
+
+def test_the_marks_of_a_source_that_is_a_copy_are_plain_values(shop):
+    shop.change("ALTER TABLE orders ADD _tableferry_deleted_at DATETIME DEFAULT '2024-02-01'")
+    assert [shop.copy(**APPEND).rows for _ in range(2)] == [4, 0]
+
+
+def test_a_filter_that_ignores_case_does_not_hide_deletions(shop):
+    options = MERGE | {"where": "region LIKE 'EU'", "deletes": "delete"}
+    shop.copy(**options)
+    shop.change("DELETE FROM orders WHERE id = 1")
+    with pytest.raises(tableferry.Refused, match="collation"):
+        shop.copy(**options)
+    assert shop.copy(**options | {"where": "lower(region) = 'eu'"})["orders"].deleted == 1
+
+
+def test_verify_tells_a_row_that_left_the_filter_from_a_deleted_one(shop):
+    options = MERGE | {"where": "region = 'eu'", "deletes": "delete"}
+    shop.copy(**options)
+    shop.change("UPDATE orders SET region = 'us' WHERE id = 1; DELETE FROM orders WHERE id = 2")
+    (table,) = shop.verify(**options).tables
+    assert (table.kept, table.extra, [sample.key for sample in table.samples]) == (1, 1, [{"id": "2"}])
+
+
+def test_verify_finds_a_row_that_a_cursor_append_has_twice(shop):
+    shop.copy(**APPEND)
+    shop.rows("INSERT INTO orders FROM orders WHERE id = 1")
+    assert shop.verify(**APPEND).tables[0].extra == 1
+
+
+def test_keys_stay_apart_in_a_column_that_ignores_case(shop):
+    shop.change("CREATE TABLE t (k TEXT NOT NULL PRIMARY KEY, v INTEGER); INSERT INTO t VALUES ('a', 1)")
+    shop.rows("CREATE TABLE t (k VARCHAR COLLATE NOCASE, v BIGINT)")
+    shop.copy(tables="t", mode="merge", cursor="v")
+    shop.change("INSERT INTO t VALUES ('A', 2)")
+    shop.copy(tables="t", mode="merge", cursor="v")
+    assert shop.rows("FROM t ORDER BY v") == [("a", 1), ("A", 2)]
