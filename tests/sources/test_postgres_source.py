@@ -9,6 +9,7 @@ from dataclasses import replace
 from decimal import Decimal
 from urllib.parse import urlsplit
 
+import duckdb
 import psycopg
 import psycopg2
 import psycopg2.extras
@@ -16,8 +17,9 @@ import pytest
 from psycopg.rows import dict_row
 from psycopg.types.numeric import FloatLoader
 
+import tableferry
 from tableferry.decode.native import Loop
-from tableferry.errors import SourceError, UsageError
+from tableferry.errors import Refused, SourceError, UsageError
 from tableferry.sources.base import Entry
 from tableferry.sources.postgres.session import Session
 from tests.sources.database import describe, read, rows_of, select, unique
@@ -409,3 +411,20 @@ def test_a_value_of_20_mb(database, connect):
     with database.open(connect) as source:
         found = rows_of(source, query(source, r"SELECT decode(repeat('00ff8001', 5000000), 'hex')"))
     assert found == [(b"\0\xff\x80\1" * 5_000_000,)]
+
+
+@pytest.mark.parametrize("mode", ["merge", "append"])
+def test_money_serves_as_a_cursor(database, tmp_path, mode):
+    name, target = database.table_as("SELECT 1 AS id, 1.25::money AS paid"), tmp_path / "out.duckdb"
+    options = {"tables": [name], "mode": mode, "key": ["id"], "cursor": "paid"}
+    tableferry.copy(database.url, target, **options)
+    database.execute(f"INSERT INTO {name} VALUES (2, 1000.5), (3, 0.5), (4, NULL)")
+    tableferry.copy(database.url, target, **options)
+    with duckdb.connect(target) as connection:
+        found = connection.execute(f"SELECT paid FROM {name} ORDER BY id").fetchall()
+    assert found == [(Decimal("1.25"),), (Decimal("1000.5"),), (Decimal("0.5"),), (None,)]
+
+
+def test_a_table_with_no_columns_is_refused_as_such(database, tmp_path):
+    with pytest.raises(Refused, match=r"has no columns in the source\. Leave it out with --exclude\."):
+        tableferry.copy(database.url, tmp_path / "out.duckdb", tables=[database.table_as("SELECT")])

@@ -127,6 +127,8 @@ def _choose_columns(found: _Found, pick: Pick, everything: list[_Found]) -> Chos
             if _column(each, found) or not any(_is_qualified(each, other) for other in everything)
         ]
 
+    if not table.columns:
+        raise Refused(f"Table {label!r} has no columns in the source. Leave it out with --exclude.")
     listed = optional(pick.columns)
     dropped = optional(pick.exclude_columns)
     columns = [column for column in table.columns if column.name not in dropped]

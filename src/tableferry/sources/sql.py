@@ -46,8 +46,12 @@ class SqlSource(Source):
             return f"({table.query}\n) tableferry_query"
         return ".".join(self.quote(part) for part in (table.schema, table.name) if part is not None)
 
+    def compared(self, table: Table, name: str) -> str:
+        """What to compare with a cursor's position. The bare column, so that its index serves."""
+        return self.quote(name)
+
     def since_condition(self, table: Table, since: Since) -> str:
-        name = self.quote(since.column)
+        name = self.compared(table, since.column)
         conditions = [f"{name} >= {self.literal(since.value)}"] if since.value is not None else []
         return " OR ".join(conditions + [f"{name} IS NULL"] * since.nulls) or "1 = 0"
 

@@ -15,7 +15,7 @@ from tableferry.decode.postgres_copy import LOOP
 from tableferry.endpoint import Endpoint
 from tableferry.errors import SourceError
 from tableferry.pool import Pool
-from tableferry.schema import Column, Table
+from tableferry.schema import Column, Kind, Table
 from tableferry.sources.base import Entry, Selection, SourceOptions
 from tableferry.sources.postgres import catalog, types
 from tableferry.sources.postgres.catalog import Storage
@@ -114,6 +114,11 @@ class PostgresSource(SqlSource):
 
     def expression(self, column: Column) -> str:
         return types.reading(column).value.format(self.quote(column.name))
+
+    def compared(self, table: Table, name: str) -> str:
+        # Money does not compare with a number until it is cast.
+        column = table.column(name)
+        return self.expression(column) if column.type.kind is Kind.DECIMAL else self.quote(name)
 
     def literal(self, value: object) -> str:
         return f"'({value},0)'::tid" if isinstance(value, _Page) else super().literal(value)
