@@ -235,3 +235,15 @@ def test_another_schemas_table_is_copied_by_its_name_in_any_case(oracle, tmp_pat
     tableferry.copy(oracle.server, target, tables=[f"{oracle.user}.{name}".lower()], columns=["v"])
     with duckdb.connect(target) as connection:
         assert connection.execute(f"FROM {name}").fetchall() == [(Decimal(WIDE),)]
+
+
+def test_a_synonym_is_read_as_the_table_that_it_stands_for(oracle):
+    name, near, far = (unique(prefix).upper() for prefix in "TSS")
+    oracle.create(name, {"ID": "int16", "V": "text"}, [(1, "one")], key=("ID",))
+    oracle.administer(f"GRANT CREATE SYNONYM TO {oracle.user}")
+    oracle.execute(f'CREATE SYNONYM {near} FOR "{name}"', f"CREATE SYNONYM {far} FOR {near}")
+    with oracle.open() as source:
+        assert [entry.derived for entry in source.catalog() if entry.name in (near, far)] == [True, True]
+        selection = select(source, far)
+        assert (selection.table.name, selection.table.key) == (far, ("ID",))
+        assert rows_of(source, selection) == [(1, "one")]

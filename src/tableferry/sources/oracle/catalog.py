@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tableferry.errors import SourceError
@@ -12,12 +12,15 @@ from tableferry.sources.oracle.columns import Stored, from_catalog
 from tableferry.sources.oracle.snapshot import Session
 
 _LONGEST_IN_LIST = 1000
+_MOST_SYNONYMS_IN_A_CHAIN = 10  # Oracle lets them form a loop
 
 # ALL_TABLES also lists the storage of nested tables, text indexes and overflow segments, and the recycle bin.
 _ENTRIES = """
 SELECT t.table_name, t.temporary FROM all_tables t
 WHERE t.owner = :owner AND t.nested = 'NO' AND t.secondary = 'N' AND t.dropped = 'NO' AND NVL(t.iot_type, 'IOT') = 'IOT'
-UNION ALL SELECT v.view_name, 'Y' FROM all_views v WHERE v.owner = :owner"""
+UNION ALL SELECT v.view_name, 'Y' FROM all_views v WHERE v.owner = :owner
+UNION ALL SELECT s.synonym_name, 'Y' FROM all_synonyms s WHERE s.owner = :owner AND s.db_link IS NULL"""
+_SYNONYMS = "SELECT synonym_name, table_owner, table_name FROM all_synonyms WHERE owner = :owner AND db_link IS NULL"
 # Unlike ALL_TAB_COLUMNS in some releases, this has the invisible columns. They have no number, and sort last.
 _COLUMNS = """
 SELECT t.table_name, t.column_name, t.nullable,
@@ -55,7 +58,7 @@ def find_owner(session: Session, typed: str) -> str | None:
     return next((owner for owner in (typed, typed.upper(), *owners) if owner in owners), None)
 
 
-def tables(session: Session, owner: str, names: Sequence[str]) -> dict[str, Table]:
+def tables(session: Session, owner: str, names: Sequence[str], depth: int = 0) -> dict[str, Table]:
     binds = {f"n{index}": name for index, name in enumerate(names)} if len(names) <= _LONGEST_IN_LIST else {}
     only = f"AND t.table_name IN ({', '.join(f':{bind}' for bind in binds)})" if binds else ""
 
@@ -66,15 +69,33 @@ def tables(session: Session, owner: str, names: Sequence[str]) -> dict[str, Tabl
         return grouped
 
     columns, keys, storage = by_table(_COLUMNS), by_table(_KEYS), by_table(_STORAGE)
-    described = {}
-    for name in names:
-        if name not in columns:
-            raise SourceError(f"{owner}.{name} has no columns that this user can see. Grant SELECT or READ on it.")
+    described = _synonyms(session, owner, [name for name in names if name not in columns], depth)
+    for name in columns.keys() & names:
         rows, detail = None, None
         for counted, organisation, just_altered in storage.get(name, []):
             rows, detail = _whole(counted), Storage(organisation is None, bool(just_altered))
         key = tuple(column for (column,) in keys.get(name, []))
         described[name] = Table(name, tuple(_column(*row) for row in columns[name]), owner, key, rows, detail=detail)
+    return described
+
+
+def _synonyms(session: Session, owner: str, names: Sequence[str], depth: int) -> dict[str, Table]:
+    """Each has the columns and key of what it stands for, and is read under its own name."""
+    if not names:
+        return {}
+    meanings = {name: meaning for name, *meaning in session.run(_SYNONYMS, {"owner": owner})}
+    by_owner: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        if name not in meanings:
+            raise SourceError(f"{owner}.{name} has no columns that this user can see. Grant SELECT or READ on it.")
+        if depth == _MOST_SYNONYMS_IN_A_CHAIN:
+            raise SourceError(f"The synonym {owner}.{name} leads only to other synonyms. Name a table or a view.")
+        real_owner, real_name = meanings[name]
+        by_owner[real_owner][name] = real_name
+    described = {}
+    for real_owner, real_names in by_owner.items():
+        found = tables(session, real_owner, list(real_names.values()), depth + 1)
+        described |= {name: replace(found[real], name=name, schema=owner) for name, real in real_names.items()}
     return described
 
 
