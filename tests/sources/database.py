@@ -42,6 +42,8 @@ class Database:
     gaps: ClassVar[dict[str, str]] = {}
     # Whether there is a compiled loop, chosen by `Loop.pays_off`. Then the tests run with it and without.
     has_tuned_reader = False
+    # Whether a table's name is that of a folder, and so cannot hold a slash.
+    names_are_paths = False
     # Enough rows for the source to split a table.
     rows_to_split = 4000
 
@@ -118,8 +120,12 @@ class Database:
         self.create(name, columns, rows, **constraints)
         return name
 
+    def given(self):
+        """The source, as a user passes it."""
+        return self.url
+
     def open(self, given=None, **options):
-        return opened(given or self.url, **options)
+        return opened(given or self.given(), **options)
 
 
 def unique(prefix):

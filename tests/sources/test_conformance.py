@@ -8,8 +8,10 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+import duckdb
 import pytest
 
+import tableferry
 from tableferry.decode.native import Loop
 from tableferry.errors import SourceError, TableferryError
 from tableferry.schema import Kind, parse_type
@@ -177,6 +179,26 @@ def test_odd_names_stay_names(database):
         assert [column.name for column in selection.table.columns] == list(columns)
         assert sorted(row for rows in read_chunks(source, selection, 2) for row in rows) == rows
         assert rows[2] in rows_of(source, replace(selection, since=Since("x.y", 5)))
+
+
+SIGNS = ["it's; --", "`b` \\'\\", "%s %(x)s 5%", "{0} {x} {", "../up", "a*?[b]", ":a $1 /*"]
+
+
+def test_signs_in_names_and_values_stay_text_through_a_whole_copy(database, tmp_path):
+    signs = SIGNS + ['"q"'] * ("odd names" not in database.gaps)
+    name = unique("'`\\;%s{0}*?[a]" + ("." if database.names_are_paths else "/../"))
+    key, cursor, amount = (f"{number}{''.join(signs[number::3])}" for number in range(3))
+    columns = {key: "integer", cursor: "timestamp", amount: "decimal(10,2)", **dict.fromkeys(signs, "text")}
+    rows = [(n, datetime(2024, 1, 1 + n), Decimal(n), *signs[n:], *signs[:n]) for n in range(3)]
+    database.create(name, columns, rows, key=(key,))
+    source, target = database.given(), tmp_path / "out.duckdb"
+
+    for _ in range(2):  # the second run asks only for the rows from the cursor on
+        tableferry.copy(source, target, tables=[name], mode="merge", key=[key], cursor=cursor)
+
+    with duckdb.connect(target) as connection:
+        found = connection.execute(f'FROM "{name}" ORDER BY 1')
+        assert ([column[0] for column in found.description], found.fetchall()) == (list(columns), rows)
 
 
 def test_only_the_chosen_columns_are_read_in_their_order(database, orders):
