@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tableferry.convert import convert
 from tableferry.errors import Misfit
+from tableferry.plain import to_array
 from tableferry.schema import TEXT, decimal, decimal_for, parse_type
-from tableferry.sources.plain import to_array
 
 
 def converted(value, source, target):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import duckdb
 import pyarrow as pa
 
+from tableferry.batches import evened
 from tableferry.errors import TableferryError
-from tableferry.sources.batches import evened
 
 # DuckDB would otherwise take 80% of the machine's memory before it spills to disk.
 _MEGABYTES = 256

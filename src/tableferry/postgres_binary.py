@@ -18,7 +18,7 @@ from tableferry.postgres_libpq import Copy, library_of
 from tableferry.schema import Column, Kind, Type, arrow_schema
 
 if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+    from tableferry.batches import Batches
 
 
 class Wire(NamedTuple):

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from tableferry import postgres, postgres_binary
 from tableferry.errors import Misfit
+from tableferry.plain import read_rows
 from tableferry.schema import Column, Kind
-from tableferry.sources.plain import read_rows
 
 if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+    from tableferry.batches import Batches
 
 # What the session must have set, so that values are printed exactly and in the forms that are read here.
 TEXT_FORMS = {"DateStyle": "ISO", "IntervalStyle": "iso_8601", "TimeZone": "UTC", "extra_float_digits": "3"}

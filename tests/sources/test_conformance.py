@@ -12,10 +12,11 @@ import duckdb
 import pytest
 
 import tableferry
+from tableferry.batches import BATCH_BYTES
 from tableferry.decode.native import Loop
 from tableferry.errors import SourceError, TableferryError
 from tableferry.schema import Kind, parse_type
-from tableferry.sources.base import BATCH_BYTES, Since
+from tableferry.sources.base import Since
 from tests.sources.database import FEATURES, describe, read, rows_of, select, unique
 from tests.sources.edge_values import CASES
 from tests.sources.registry import DATABASES

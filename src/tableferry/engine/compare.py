@@ -29,7 +29,8 @@ from tableferry.streams import merged
 from tableferry.targets.base import StoredColumn
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Reader
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Reader
 
 Side = Literal["source", "target"]
 

@@ -28,7 +28,7 @@ from tableferry.sources.base import Selection, Since
 from tableferry.targets.base import DELETED_AT, Target
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches
+    from tableferry.batches import Batches
 
 
 # A late (key, cursor) lets every row through that has it, so that a repeated key is noticed.

@@ -20,7 +20,8 @@ from tableferry.streams import merged
 from tableferry.totals import has_ticks, ticks
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Streams
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Streams
 
 _MEGABYTES = 128
 _MEGABYTES_A_THREAD = 32

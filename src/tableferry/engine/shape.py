@@ -21,7 +21,7 @@ from tableferry.sources.base import Selection, Source
 from tableferry.targets.base import RepeatedKey, Target
 
 if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+    from tableferry.batches import Batches
 
 # Below this many values, one connection is done before a second would have started.
 VALUES_WORTH_SPLITTING = 1_000_000

@@ -23,8 +23,9 @@ from tableferry.targets.base import Changes, Stage
 from tableferry.totals import Tally, Totals, first_difference
 
 if TYPE_CHECKING:
+    from tableferry.batches import Batches
     from tableferry.engine.incremental import Increment
-    from tableferry.targets.base import Batches, Reader
+    from tableferry.targets.base import Reader
 
 
 class Transfer:

@@ -23,7 +23,8 @@ from tableferry.sources.base import Retype
 from tableferry.targets.base import DELETED_AT, Landing, Stored
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Reader
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Reader
 
 
 def verify_job(source: object, target: object, job: Job, cancel: Cancel) -> Verification:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,12 +11,7 @@ from tableferry.endpoint import Endpoint
 from tableferry.schema import Table
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
-    Batches = Generator[pa.RecordBatch, None, None]
-
-# About how many bytes a batch holds. A single larger row still goes through.
-BATCH_BYTES = 8 << 20
+    from tableferry.batches import Batches
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,9 +16,9 @@ from tableferry.schema import Column, Type
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tableferry.batches import Batches
     from tableferry.totals import Totals
 
-    Batches = Generator[pa.RecordBatch, None, None]
     # Read them through `streams.merged` or `streams.each`, never one after the other.
     Streams = Sequence[Iterable[pa.RecordBatch]]
     # Raises `Misfit` for a value that the target cannot hold.

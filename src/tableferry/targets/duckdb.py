@@ -22,7 +22,8 @@ from tableferry.targets.duckdb_file import Memory, open_target
 from tableferry.targets.sql import Dialect, Session, SqlTarget
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Streams
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Streams
 
 _INCOMING = "tableferry_incoming"
 

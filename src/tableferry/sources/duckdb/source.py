@@ -9,24 +9,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from tableferry import duck
+from tableferry.batches import Batches, evened
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Cancelled, Misfit, SourceError
 from tableferry.folders import temporary_folder
 from tableferry.schema import TEXT, Column, Table, arrow_schema
 from tableferry.sources.base import Entry, Selection, SourceOptions
-from tableferry.sources.batches import evened
 from tableferry.sources.duckdb import columns
 from tableferry.sources.sql import SqlSource
 from tableferry.sources.values import retyped
-
-if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
 
 _THREADS = 2
 _HERE = "database_name = current_database()"

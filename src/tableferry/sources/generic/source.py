@@ -9,19 +9,17 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import date, timedelta
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tableferry.batches import BATCH_BYTES, Batches
 from tableferry.errors import Cancelled, Misfit, SourceError, TableferryError
+from tableferry.plain import read_rows
 from tableferry.schema import TEXT, Column, Kind, Table
-from tableferry.sources.base import BATCH_BYTES, Selection
+from tableferry.sources.base import Selection
 from tableferry.sources.generic import columns
 from tableferry.sources.generic.columns import Route
-from tableferry.sources.plain import read_rows
 from tableferry.sources.sql import SqlSource
 from tableferry.sources.values import retyped, sized_from_text
-
-if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
 
 NO_SNAPSHOT = (
     "tableferry cannot ask this database for a snapshot: tables are of one moment only if the connection's isolation "

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
+from tableferry.plain import read_rows
 from tableferry.schema import FLOATS, INTEGERS, TEXTS, TIMESTAMPS, Column, Kind
 from tableferry.sources.mysql.session import Session, as_bytes
 from tableferry.sources.mysql.types import declared_type, misfit
-from tableferry.sources.plain import read_rows
 
 if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+    from tableferry.batches import Batches
 
 
 def _duration(text: str) -> dt.timedelta:

@@ -23,7 +23,7 @@ from tableferry.sources.mysql.snapshot import share_snapshot
 from tableferry.sources.sql import SqlSource
 
 if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+    from tableferry.batches import Batches
 
 
 class MySQLSource(SqlSource):

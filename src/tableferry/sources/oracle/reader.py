@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import oracledb
 import pyarrow as pa
 
+from tableferry.batches import BATCH_BYTES, Batches
 from tableferry.errors import Misfit, SourceError
 from tableferry.schema import Column, arrow_schema
-from tableferry.sources.base import BATCH_BYTES
 from tableferry.sources.oracle.fetch import Fetch
-
-if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
 
 # A fetch is a number of rows, chosen so that it stays under this even if every value is as long as it can be.
 _FETCH_BYTES = 4 * BATCH_BYTES

@@ -8,24 +8,21 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import oracledb
 
+from tableferry.batches import Batches, evened
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Cancelled, Misfit, Refused, SourceError
 from tableferry.schema import TEXT, Column, Table
 from tableferry.sources.base import Entry, Selection, Since, SourceOptions
-from tableferry.sources.batches import evened
 from tableferry.sources.oracle import catalog, reader
 from tableferry.sources.oracle.columns import can_outgrow_its_type, from_description, stored
 from tableferry.sources.oracle.connect import code_of
 from tableferry.sources.oracle.fetch import Fetch, digits, nanosecond_tests, plan_fetch
 from tableferry.sources.oracle.snapshot import Session, Snapshot
 from tableferry.sources.sql import SqlSource
-
-if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
 
 # Oracle times DDL to about three seconds, and until then takes a snapshot that came after it for one that came before.
 _DEFINITION_CHANGED = "ORA-01466"

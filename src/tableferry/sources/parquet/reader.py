@@ -6,23 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tableferry.batches import BATCH_BYTES, Batches, evened
 from tableferry.convert import convert, refuse_any
 from tableferry.errors import Misfit, SourceError
 from tableferry.schema import TEXT, Column, Kind, Type, arrow_schema
-from tableferry.sources.base import BATCH_BYTES
-from tableferry.sources.batches import evened
 from tableferry.sources.parquet import layout
 from tableferry.sources.parquet.columns import logical_type, storage, to_logical
 from tableferry.sources.parquet.files import File
-
-if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
 
 _FEW_ROWS, _MOST_ROWS = 16, 65_536
 _FOOTERS_AT_ONCE = 16

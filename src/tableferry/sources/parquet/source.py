@@ -7,20 +7,16 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
 
+from tableferry.batches import Batches, evened
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Cancelled, Misfit, SourceError
 from tableferry.schema import TEXT, Column, Kind, Table
 from tableferry.sources.base import Entry, Selection, Source, SourceOptions
-from tableferry.sources.batches import evened
 from tableferry.sources.parquet import exports, layout, reader
 from tableferry.sources.parquet.files import list_files
 from tableferry.sources.parquet.reader import Part, reading
 from tableferry.sources.values import retyped, sized_from_text
-
-if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
 
 # The kinds of which a file can hold values that only text keeps: the year 10000, a NaN inside a list.
 _CAN_OUTGROW = (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.JSON)

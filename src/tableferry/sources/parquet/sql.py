@@ -17,7 +17,7 @@ from tableferry.sources.base import SourceOptions
 from tableferry.sources.duckdb.source import DuckDBSource, failing_as, private_settings
 
 if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+    from tableferry.batches import Batches
 
 _thread = threading.local()
 

@@ -15,7 +15,7 @@ from tableferry.schema import Column
 from tableferry.sources.postgres import types
 
 if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+    from tableferry.batches import Batches
 
 _OLDEST_VERSION = 13
 _SNAPSHOT_ID = re.compile(r"[0-9A-F]+(-[0-9A-F]+)+")

@@ -23,7 +23,7 @@ from tableferry.sources.postgres.session import Session
 from tableferry.sources.sql import SqlSource
 
 if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+    from tableferry.batches import Batches
 
 _FIRST_VERSION_WITH_CTID_RANGES = 140_000  # before it, each chunk would scan the whole table
 _TOAST_BYTES_A_VALUE = 100  # as many take the plain reader about as long as one small value

@@ -6,24 +6,21 @@ import contextlib
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 
+from tableferry.batches import BATCH_BYTES, Batches
 from tableferry.convert import convert
 from tableferry.decode.batch import InvalidText
 from tableferry.decode.sqlite_rows import PageScan, RowDecoder, StatementFailed, Stored
 from tableferry.errors import Misfit
+from tableferry.plain import read_rows
 from tableferry.schema import FLOAT64, Column, Kind, arrow_schema
-from tableferry.sources.base import BATCH_BYTES
-from tableferry.sources.plain import read_rows
 from tableferry.sources.sqlite.library import Handle
 from tableferry.sources.sqlite.snapshot import execute
 from tableferry.sources.sqlite.types import Ladder
 from tableferry.sources.sqlite.values import rule_for
-
-if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
 
 
 class Reader(Protocol):

@@ -29,7 +29,7 @@ from tableferry.sources.sqlite.snapshot import Snapshot, execute, size_of, value
 from tableferry.sources.sqlite.types import Ladder, note_on, type_without_values
 
 if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+    from tableferry.batches import Batches
 
 _ALL_ROWIDS = (-(2**63), 2**63 - 1)
 _ROWID_CHUNK = re.compile(r"\w+ BETWEEN (-?\d+) AND (-?\d+)")

@@ -20,7 +20,8 @@ from tableferry.targets.parts import PART_BYTES, Create, Written, part_name
 from tableferry.totals import Tally
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Streams
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Streams
 
 _ROWS_A_BLOCK = 8192
 

@@ -25,7 +25,8 @@ from tableferry.targets.parts import write_parquet
 from tableferry.totals import Measure, Tally, Totals
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Reader, Streams
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Reader, Streams
 
 # Parts wait in this folder, beside the tables' own.
 STAGING = ".tableferry"

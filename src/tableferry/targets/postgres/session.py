@@ -18,7 +18,8 @@ from tableferry.targets.postgres.dialect import PostgresDialect
 from tableferry.targets.sql import Session
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Streams
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Streams
 
 _OLDEST_VERSION = 13
 _DOING = "use the PostgreSQL target"

@@ -20,7 +20,8 @@ from tableferry.targets.redshift.staging import Parts, Staging
 from tableferry.targets.sql import Session
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Streams
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Streams
 
 _FETCH_ROWS = 1000  # the most that a cluster of one node allows
 _FETCH_BYTES = 16 << 20

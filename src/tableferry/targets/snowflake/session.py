@@ -20,7 +20,8 @@ from tableferry.targets.snowflake.upload import upload_parts
 from tableferry.targets.sql import Session
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Streams
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Streams
 
 _CANCEL_TIMEOUT_SECONDS = 10
 

@@ -10,7 +10,8 @@ from tableferry.schema import Column
 from tableferry.targets.base import Stored, StoredColumn
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Streams
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Streams
 
 
 class Session(ABC):

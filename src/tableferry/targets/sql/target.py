@@ -22,7 +22,8 @@ from tableferry.targets.sql.session import Session
 from tableferry.targets.sql.stage import SqlStage
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Check
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Check
 
 # Small tables spend their time waiting for replies, so more of them load at once than there are cores.
 _TABLES_AT_ONCE = 8

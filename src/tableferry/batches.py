@@ -1,20 +1,17 @@
-"""Batches of about BATCH_BYTES, from libraries that count their batches in rows."""
+"""How rows travel: in Arrow batches of about one size."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterable
 
 import pyarrow as pa
 
-from tableferry.sources.base import BATCH_BYTES
+Batches = Generator[pa.RecordBatch, None, None]
 
-if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
+# About how many bytes a batch holds. A single larger row still goes through.
+BATCH_BYTES = 8 << 20
 
 
 def evened(batches: Iterable[pa.RecordBatch]) -> Batches:
-    """Join small batches and halve large ones."""
+    """Join small batches and halve large ones, for libraries that count their batches in rows."""
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:

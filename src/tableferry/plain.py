@@ -6,18 +6,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import pyarrow as pa
 
+from tableferry.batches import BATCH_BYTES, Batches
 from tableferry.convert import convert
 from tableferry.errors import Misfit
 from tableferry.schema import BINARY, DURATION, FLOAT64, TEXT, Column, Kind, Type, arrow_schema
-from tableferry.sources.base import BATCH_BYTES
-
-if TYPE_CHECKING:
-    from tableferry.sources.base import Batches
 
 _OBJECT_BYTES = 48  # what a value costs while it is a Python object
 _BYTES: set[type] = {bytes, bytearray, memoryview}
