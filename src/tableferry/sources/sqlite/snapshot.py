@@ -123,7 +123,7 @@ class Snapshot:
         return [connection]
 
     def _connect(self, uri: str, timeout: float) -> sqlite3.Connection:
-        connection = sqlite3.connect(uri, timeout, isolation_level=None, check_same_thread=False, uri=True)
+        connection = sqlite3.connect(uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
         self._cleanup.callback(connection.close)
         connection.text_factory = _lossless_text
         return connection
