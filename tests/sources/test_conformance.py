@@ -35,13 +35,26 @@ def needs(*features):
     return mark
 
 
+def slow_on(*names):
+    assert set(names) <= DATABASES.keys()
+
+    def mark(test):
+        test.slow_on = names
+        return test
+
+    return mark
+
+
 def pytest_generate_tests(metafunc):
     if "database" not in metafunc.fixturenames:
         return
     wanted = getattr(metafunc.function, "needs", set())
     cases = [(case,) for case in CASES] if "case" in metafunc.fixturenames else [()]
+    slow = getattr(metafunc.function, "slow_on", ())
     parameters = [
-        pytest.param((name, reader), *case, id="-".join((name, *reader, *case)))
+        pytest.param(
+            (name, reader), *case, id="-".join((name, *reader, *case)), marks=[pytest.mark.slow] * (name in slow)
+        )
         for name, fixture in DATABASES.items()
         for reader in ([("plain",), ("tuned",)] if fixture.has_tuned_reader else [()])
         for case in cases
@@ -321,6 +334,7 @@ def test_a_table_without_a_key_keeps_its_duplicates(database):
 
 
 @needs("large values")
+@slow_on("Oracle")
 def test_batches_stay_small_when_rows_turn_large(database):
     large = "x" * 100_000
     rows = [(n, "short") for n in range(500)] + [(n, large) for n in range(500, 750)]
@@ -357,6 +371,7 @@ def test_a_commit_between_two_tables_is_not_seen(database):
 
 
 @needs("snapshot")
+@slow_on("Oracle")
 def test_all_chunks_and_tables_are_of_one_moment_under_a_writer(database):
     count = database.rows_to_split
     giver, taker = (database.table(BALANCES, [(n, 100) for n in range(count)], key=("id",)) for _ in range(2))
