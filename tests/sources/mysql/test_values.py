@@ -3,6 +3,7 @@
 import datetime as dt
 import random
 import struct
+from dataclasses import replace
 from decimal import Decimal
 
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pytest
 
 from tableferry.errors import Misfit, SourceError
 from tableferry.schema import parse_type
-from tableferry.sources.base import Since
+from tableferry.sources.base import Selection, Since
+from tableferry.sources.mysql.types import Declared, make_column
 from tests.sources.mysql.support import OtherDriver, read, select, values
 
 
@@ -265,3 +267,14 @@ def test_the_readers_agree_on_random_tables(db, use_reader, seed):
     for (declared, _), one, other in zip(columns, plain, tuned, strict=True):
         bits = {pa.float32(): pa.int32(), pa.float64(): pa.int64()}.get(one.type, one.type)
         assert one.chunk(0).view(bits).equals(other.chunk(0).view(bits)), declared
+
+
+def test_a_vector_is_asked_for_as_plain_bytes(db, reader):
+    """The server here has no VECTOR, so a binary column is described as one."""
+    packed = struct.pack("<2f", 1.5, -2.0)
+    db.run("CREATE TABLE t (v VARBINARY(8))", f"INSERT INTO t VALUES (X'{packed.hex()}')")
+    with db.source() as source:
+        table = select(source).table
+        selection = Selection(replace(table, columns=(make_column("v", Declared("vector"), "vector(2)", True),)))
+        assert "CAST(`v` AS BINARY)" in source.select(selection)
+        assert values(source, selection) == [packed]

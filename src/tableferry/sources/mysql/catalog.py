@@ -47,6 +47,7 @@ _RESULT_TYPES = {
     FIELD_TYPE.JSON: "json",
     FIELD_TYPE.GEOMETRY: "geometry",
     FIELD_TYPE.NULL: "text",
+    242: "vector",  # from MySQL 9; PyMySQL has no name for it
 }
 
 

@@ -26,7 +26,6 @@ from tableferry.sources.mysql.session import Session
 from tableferry.sources.mysql.types import UINT64, misfit
 
 _PAUSE_SECONDS = 0.002
-_VECTOR = 242
 # Signed, unsigned.
 _INTEGER_KINDS = {
     FIELD_TYPE.TINY: (my.INT8, my.UINT8),
@@ -36,7 +35,7 @@ _INTEGER_KINDS = {
     FIELD_TYPE.LONG: (my.INT32, my.UINT32),
     FIELD_TYPE.LONGLONG: (my.INT64, my.UINT64),
 }
-_STRINGS = (FIELD_TYPE.VARCHAR, _VECTOR, FIELD_TYPE.JSON, *range(FIELD_TYPE.ENUM, FIELD_TYPE.GEOMETRY + 1))
+_STRINGS = (FIELD_TYPE.VARCHAR, FIELD_TYPE.JSON, *range(FIELD_TYPE.ENUM, FIELD_TYPE.GEOMETRY + 1))
 # The loop's kind for each type in a result, and the logical kinds that it can fill.
 _OTHER_KINDS: dict[int, tuple[int, frozenset[Kind] | set[Kind]]] = {
     FIELD_TYPE.FLOAT: (my.FLOAT, {Kind.FLOAT32}),

@@ -117,6 +117,8 @@ def value_expression(column: Column, quoted: str) -> str:
         return f"CAST({quoted} AS UNSIGNED)"
     if declared.is_geometry:
         return f"SUBSTRING({quoted}, 5)"  # ST_AsBinary would swap the axes of some systems in MySQL 8
+    if declared.name == "vector":
+        return f"CAST({quoted} AS BINARY)"  # MySQL 9 gives it a type code that PyMySQL takes for ASCII text
     if declared.charset == "ascii":
         return f"CONVERT({quoted} USING binary)"  # so that a byte past 127 is seen, and not turned into "?"
     if column.type.kind is Kind.TEXT and declared.name == "datetime":
