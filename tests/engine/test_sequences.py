@@ -105,3 +105,13 @@ def test_keys_stay_apart_in_a_column_that_ignores_case(shop):
     shop.change("INSERT INTO t VALUES ('A', 2)")
     shop.copy(tables="t", mode="merge", cursor="v")
     assert shop.rows("FROM t ORDER BY v") == [("a", 1), ("A", 2)]
+
+
+def test_a_merge_does_not_overwrite_several_rows_with_one(shop):
+    shop.copy(**APPEND)
+    shop.change("UPDATE orders SET total = 9, updated_at = '2024-06-01' WHERE id = 1")
+    shop.copy(**APPEND)
+    shop.rows("ALTER TABLE orders ADD remark TEXT")  # so that rows are updated in place
+    with pytest.raises(tableferry.Refused, match="several rows with the same id"):
+        shop.copy(**MERGE)
+    assert shop.rows("SELECT total FROM orders WHERE id = 1 ORDER BY total") == [(1.5,), (9,)]

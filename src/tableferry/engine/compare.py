@@ -230,7 +230,9 @@ class Comparison:
         kinds |= {"surplus": "extra"} if not self._repeats_rows else {}
         kinds |= {"unmatched": "extra"} if not self._rules.keeps_unmatched else {}
         statement = f"SELECT our_print, their_print FROM found WHERE kind = ? ORDER BY ALL LIMIT {SAMPLES_OF_A_KIND}"
-        picked = [(kind, *prints) for name, kind in kinds.items() for prints in self._scratch.rows(statement, [name])]
+        picked = [
+            (kind, our, their) for name, kind in kinds.items() for our, their in self._scratch.rows(statement, [name])
+        ]
         ours = self._fetch("source", {our for kind, our, _ in picked if kind != "extra"})
         theirs = self._fetch("target", {their for kind, _, their in picked if kind != "missing"})
         return list(self._differences(picked, ours, theirs))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from tableferry.errors import CheckFailed, Conflict, Misfit, TargetError
+from tableferry.errors import CheckFailed, Conflict, Misfit, Refused, TargetError
 from tableferry.records import Load
 from tableferry.retry import is_transient, retrying
 from tableferry.schema import Column
@@ -20,7 +20,8 @@ from tableferry.targets.sql.session import Session
 from tableferry.totals import Totals
 
 if TYPE_CHECKING:
-    from tableferry.targets.base import Batches, Reader, Streams
+    from tableferry.batches import Batches
+    from tableferry.targets.base import Reader, Streams
 
 
 class SqlStage(Stage):
@@ -138,6 +139,11 @@ class SqlStage(Stage):
             raise CheckFailed(
                 f"Table {landing.name!r} took {written:,} of {self._staged_rows:,} rows, so it is left as it was. "
                 "Look for a trigger, rule or error logging on it that diverts rows."
+            )
+        if counts_each and landing.mode == "merge" and written > self._staged_rows:
+            raise Refused(
+                f"The target's {landing.name!r} has several rows with the same {', '.join(landing.key)}, and a merge "
+                "would make them copies of each other. Choose a --key that is unique, or use --full-refresh."
             )
 
     def _read(self, columns: Sequence[Column]) -> Batches:
