@@ -119,6 +119,7 @@ def test_openlineage_gets_each_columns_origin(airflow):
         texts = filter(None, (file.read_text() for file in airflow.home.glob("lineage*")))
         return [e for e in map(json.loads, texts) if e["eventType"] == "COMPLETE" and e["job"]["name"] == job]
 
+    airflow.finished("mysql_to_redshift_one_task")
     (event,) = airflow.wait_until(lambda: completed("mysql_to_redshift_one_task.copy_orders"), "its event")
     (source,), (target,) = event["inputs"], event["outputs"]
     assert (source["name"], target["name"]) == ("airflow_examples.orders", "dev.shop.orders")
