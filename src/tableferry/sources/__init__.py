@@ -19,5 +19,7 @@ _ANY_OTHER = "generic:open_generic"
 
 
 def open_source(endpoint: Endpoint, options: SourceOptions) -> Source:
-    source: Callable[[Endpoint, SourceOptions], Source] = resolve_name(f"{__name__}.{_SOURCES.get(endpoint.kind, _ANY_OTHER)}")
+    source: Callable[[Endpoint, SourceOptions], Source] = resolve_name(
+        f"{__name__}.{_SOURCES.get(endpoint.kind, _ANY_OTHER)}"
+    )
     return source(endpoint, options)

@@ -92,7 +92,7 @@ def _synonyms(session: Session, owner: str, names: Sequence[str], depth: int) ->
             raise SourceError(f"The synonym {owner}.{name} leads only to other synonyms. Name a table or a view.")
         real_owner, real_name = meanings[name]
         by_owner[real_owner][name] = real_name
-    described = {}
+    described: dict[str, Table] = {}
     for real_owner, real_names in by_owner.items():
         found = tables(session, real_owner, list(real_names.values()), depth + 1)
         described |= {name: replace(found[real], name=name, schema=owner) for name, real in real_names.items()}
