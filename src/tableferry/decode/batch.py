@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tableferry.batches import BATCH_BYTES
 from tableferry.decode import layout
-
-BATCH_BYTES = 8 << 20
 
 _FIRST_DATA_CAPACITY = 4096
 _LARGEST_DATA_CAPACITY = 2**31 - 1  # offsets have 32 bits

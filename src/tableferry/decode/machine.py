@@ -113,7 +113,6 @@ store_i64 = _store(_I64)
 store_i16_be = _store(_I16, big_endian=True)
 store_i32_be = _store(_I32, big_endian=True)
 store_i64_be = _store(_I64, big_endian=True)
-store_f32 = _store_float(_F32)
 store_f64 = _store_float(_F64)
 
 #: `copy_bytes(to, source, size)`, for ranges that do not overlap.

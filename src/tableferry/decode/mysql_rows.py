@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 
+from tableferry.batches import BATCH_BYTES
 from tableferry.decode import batch, layout
 from tableferry.decode import mysql_layout as my
 from tableferry.decode.native import Loop
@@ -52,7 +53,7 @@ class RowDecoder:
         sequence: int,
         schema: pa.Schema,
         kinds: Sequence[int],
-        budget: int = batch.BATCH_BYTES,
+        budget: int = BATCH_BYTES,
     ) -> None:
         self._read_into = read_into
         self._kinds = kinds

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tableferry.batches import BATCH_BYTES
 from tableferry.decode import layout
 from tableferry.decode import postgres_layout as pg
-from tableferry.decode.batch import BATCH_BYTES, BatchBuilder, Words
+from tableferry.decode.batch import BatchBuilder, Words
 from tableferry.decode.native import Loop
 
 LOOP = Loop("tableferry.decode.postgres_loop", "read_rows")

@@ -134,7 +134,7 @@ class Staging(ABC):
 
     @abstractmethod
     def publish(self, manifest: Manifest, new: Sequence[Part], old: Manifest | None) -> None:
-        """Make the table's data files exactly the manifest's parts, or raise `Conflict` if `old` is no longer current."""
+        """Make the table's data files exactly the manifest's parts. Raises `Conflict` if `old` is not current."""
 
 
 class FileStage(Stage):
