@@ -105,6 +105,7 @@ def test_keys_stay_apart_in_a_column_that_ignores_case(shop):
     shop.change("INSERT INTO t VALUES ('A', 2)")
     shop.copy(tables="t", mode="merge", cursor="v")
     assert shop.rows("FROM t ORDER BY v") == [("a", 1), ("A", 2)]
+    assert shop.copy(tables="t", mode="merge")["t"].updated == 2
 
 
 def test_a_merge_does_not_overwrite_several_rows_with_one(shop):

@@ -93,6 +93,9 @@ class DuckDBDialect(Dialect):
     def integer_sum(self, value: str) -> str:
         return f"SUM({value})"
 
+    def identity(self, value: str, column: StoredColumn) -> list[str]:
+        return [value, f"encode({value})"] if column.type.kind is Kind.TEXT and not column.guarded else [value]
+
     def same_key(self, left: str, right: str, column: StoredColumn) -> str:
         if column.type.kind is Kind.TEXT and not column.guarded:  # as bytes: a user's column may ignore case
             left, right = f"encode({left})", f"encode({right})"

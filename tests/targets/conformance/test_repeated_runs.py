@@ -219,3 +219,15 @@ def test_a_number_with_no_declared_size_has_room_to_grow(shop):
     shop.copy(mode="append")
 
     assert shop.landed({"amount": "decimal(38,10)"}) == [(Decimal("1.5"),), (Decimal("1234.25"),)]
+
+
+@needs("sql")
+def test_a_merge_does_not_overwrite_an_appends_history(shop):
+    shop.stock("first")
+    shop.copy(mode="append")
+    shop.stock("second", "new")
+    shop.copy(mode="append")
+    shop.stock("third", "new", "newer")
+    with pytest.raises(Refused, match="several rows with the same"):
+        shop.copy(mode="merge")
+    assert shop.items() == ["first", "second", "new"]

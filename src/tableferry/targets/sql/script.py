@@ -18,6 +18,8 @@ class Step:
     sql: str
     # What its row count means. "reinserted" rows are deleted here and counted again when they are inserted.
     counts: Literal["inserted", "updated", "reinserted", "deleted"] | None = None
+    # Instead, it is a query that finds a key which the table has more than once.
+    finds_repeat: bool = False
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,9 @@ class Script:
         landing, dialect = self._landing, self._dialect
         loaded = {column.name for column in landing.columns}
         if dialect.merges_by_reinserting and all(column.name in loaded for column in landing.stored.columns or ()):
+            matched = f"{self.table} WHERE EXISTS (SELECT 1 FROM {self.staged} s WHERE {self._matches()})"
             return [
+                Step(f"SELECT 1 FROM {matched} GROUP BY {self._key()} HAVING COUNT(*) > 1 LIMIT 1", finds_repeat=True),
                 Step(f"DELETE FROM {self.table} USING {self._rows()} WHERE {self._matches()}", "reinserted"),
                 insert,
             ]

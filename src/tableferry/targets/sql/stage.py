@@ -98,7 +98,10 @@ class SqlStage(Stage):
             self._record(record)
         counts = Counter[str | None]({"inserted": self._staged_rows if self._script.direct else 0})
         for step in self._script.steps():
-            counts[step.counts] += self._session.run(step.sql)
+            if not step.finds_repeat:
+                counts[step.counts] += self._session.run(step.sql)
+            elif self._session.rows(step.sql):
+                raise self._repeats()
         if self._dialect.records_last:
             self._record(record)
         self._require_all_rows(counts["inserted"] + counts["updated"])
@@ -141,10 +144,14 @@ class SqlStage(Stage):
                 "Look for a trigger, rule or error logging on it that diverts rows."
             )
         if counts_each and landing.mode == "merge" and written > self._staged_rows:
-            raise Refused(
-                f"The target's {landing.name!r} has several rows with the same {', '.join(landing.key)}, and a merge "
-                "would make them copies of each other. Choose a --key that is unique, or use --full-refresh."
-            )
+            raise self._repeats()
+
+    def _repeats(self) -> Refused:
+        landing = self._landing
+        return Refused(
+            f"The target's {landing.name!r} has several rows with the same {', '.join(landing.key)}, and a merge "
+            "would overwrite them all. Choose a --key that is unique, or use --full-refresh."
+        )
 
     def _read(self, columns: Sequence[Column]) -> Batches:
         selected = ", ".join(map(self._dialect.readable, columns))
