@@ -33,9 +33,9 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks
         status = command()
-        sys.stdout.flush()
-        with suppress(OSError):  # a log that nobody reads is no failure
-            sys.stderr.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):  # each line was flushed as it was written, and any failure dealt with then
+                stream.flush()
     except SystemExit as leaving:  # from shell completion, or because the reader of our output has gone
         status = leaving.code if isinstance(leaving.code, int) else FAILED
     except BaseException as error:
