@@ -3,12 +3,11 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
 import psycopg
 from psycopg.pq import TransactionStatus
 from seerdb.server.backend import BackendError, Result
-from seerdb.server.backends.postgres import PostgresBackend
+from seerdb.server.backends.postgres import PostgresBackend, _translate_time_zone
 
 from tests.stand_ins.oracle import dialect, flashback, script
 
@@ -84,12 +83,12 @@ class Backend(PostgresBackend):
         return Result()
 
     def _set_time_zone(self, sql):
-        """seerdb ignores the zone if other settings follow it, and commits, which ALTER SESSION does not."""
+        """seerdb ignores the zone if other settings follow it, and ends the transaction, unlike Oracle."""
         self._release_read_locks()
         if self._conn.info.transaction_status == TransactionStatus.IDLE:
             return super().execute(sql)
-        with mock.patch.object(self._conn, "commit"):
-            return super().execute(sql)
+        self._conn.execute(_translate_time_zone(sql.split("'")[1]))
+        return Result()
 
     def _system_change_number(self):
         if self._login_user not in flashback.grantees:
