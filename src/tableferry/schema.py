@@ -192,6 +192,7 @@ class Table:
     query: str | None = None  # the user's SELECT, when this stands for one
     notes: tuple[str, ...] = ()  # whole sentences on what needs the user's attention
     detail: object = field(default=None, compare=False)  # as for a column
+    estimated_bytes: int = field(default=0, compare=False)  # tells a few long rows from a small table
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

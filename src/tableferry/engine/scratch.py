@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from tableferry.batches import Batches
     from tableferry.targets.base import Streams
 
-_MEGABYTES = 128
-_MEGABYTES_A_THREAD = 32
+_MEGABYTES = 96
+_MEGABYTES_A_THREAD = 24
 
 
 def comparable(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:

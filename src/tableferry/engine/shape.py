@@ -23,12 +23,15 @@ from tableferry.targets.base import RepeatedKey, Target
 if TYPE_CHECKING:
     from tableferry.batches import Batches
 
-# Below this many values, one connection is done before a second would have started.
+# Below this many values and bytes, one connection is done before a second would have started.
 VALUES_WORTH_SPLITTING = 1_000_000
+BYTES_WORTH_SPLITTING = 64 << 20
 
 
 def is_large(table: Table) -> bool:
-    return (table.estimated_rows or 0) * len(table.columns) >= VALUES_WORTH_SPLITTING
+    return (table.estimated_rows or 0) * len(
+        table.columns
+    ) >= VALUES_WORTH_SPLITTING or table.estimated_bytes >= BYTES_WORTH_SPLITTING
 
 
 class Shaper:

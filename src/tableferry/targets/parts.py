@@ -29,7 +29,7 @@ PART_BYTES = 256 << 20
 _ROW_GROUP_BYTES = 32 << 20
 _ALL_ROW_GROUPS_BYTES = 96 << 20
 # The writer ends a page only every 1,024 rows, and holds a page several times over. So long rows get small groups.
-_LONG_ROW_BYTES = 32 << 10
+_LONG_ROW_BYTES = 8 << 10
 _SMALLEST_GROUP_BYTES = 4 << 20
 _SAMPLE_ROWS = 8192
 

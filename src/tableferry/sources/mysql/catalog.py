@@ -121,7 +121,11 @@ def _describe_in(session: Session, schema: str, names: list[str]) -> list[Table]
         leading = by_name[key[0]].detail if key and engine == "InnoDB" else None
         is_integer = isinstance(leading, Declared) and leading.name.endswith("int")
         detail = Storage(key[0] if is_integer else None, int(size or 0))
-        tables.append(Table(name, columns, schema, key, rows and int(rows), notes=notes, detail=detail))
+        tables.append(
+            Table(
+                name, columns, schema, key, rows and int(rows), notes=notes, detail=detail, estimated_bytes=detail.size
+            )
+        )
     return tables
 
 

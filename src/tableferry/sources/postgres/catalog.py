@@ -135,6 +135,7 @@ def _table(entry: Entry, facts: dict[str, Any], domains: dict[int, list[int]]) -
         facts["schema"],
         key=() if facts["inherited"] else tuple(facts["key"] or ()),
         estimated_rows=round(sum(_rows(part, len(columns)) for part in parts)) if stored else None,
+        estimated_bytes=sum(part["bytes"] + part["toast_bytes"] for part in parts),
         notes=tuple(notes),
         detail=Storage(pages, sum(part["toast_bytes"] for part in parts)),
     )

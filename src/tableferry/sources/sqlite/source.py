@@ -62,7 +62,9 @@ class SQLiteSource(SqlSource):
                 raise SourceError(f"There is no table {entry.name!r} in {self._name}.")
             with self._connection(entry.name) as connection:
                 table = catalog.describe(connection, entry, roots[entry.schema][entry.name])
-                tables.append(replace(table, estimated_rows=self._estimate_rows(connection, table)))
+                rows = self._estimate_rows(connection, table)
+                size = rows * self._row_bytes(connection, table) if rows else 0
+                tables.append(replace(table, estimated_rows=rows, estimated_bytes=size))
         self._described_values += sum((table.estimated_rows or 0) * len(table.columns) for table in tables)
         return tables
 
@@ -213,6 +215,15 @@ class SQLiteSource(SqlSource):
             with contextlib.suppress(DamagedPage):  # SQLite has the last word on that
                 return pages.estimate_rows(storage.root_page)
         return int(value_of(connection, f"SELECT count(*) FROM {self.relation(table)}"))
+
+    def _row_bytes(self, connection: sqlite3.Connection, table: Table) -> int:
+        """Roughly, from the first rows. Not from a computed column, which may fail and may not be wanted."""
+        names = [self.quote(column.name) for column in table.columns if detail_of(column).is_stored]
+        lengths = ", ".join(f"length({name})" for name in names)
+        sample = (
+            execute(connection, f"SELECT {lengths} FROM {self.relation(table)} LIMIT 8").fetchall() if names else []
+        )
+        return sum(length or 0 for row in sample for length in row) // max(len(sample), 1)
 
     def _split_by_key(self, table: Table, count: int) -> list[str]:
         """By the first column of the key, whatever it holds. Text goes into the conditions as hexadecimal."""
