@@ -179,11 +179,14 @@ def test_sort_and_distribution_keys(redshift, table, source):
 def test_a_table_takes_few_statements(redshift, table, source, sent):
     path = source("id INTEGER PRIMARY KEY, b TEXT", (1, "b"))
     redshift.copy(path)
-    for mode, reading_keys in [("replace", ""), ("merge", "BEGIN DECLARE FETCH ROLLBACK")]:
+    for mode, reading_keys, finding_repeats in [
+        ("replace", "", ""),
+        ("merge", "BEGIN DECLARE FETCH ROLLBACK", "SELECT"),
+    ]:
         sent.clear()
         redshift.copy(path, mode=mode)
         once_for_the_run = ["SELECT"] * 3  # the session's settings, the tables' columns, their records
-        for_each_table = ["CREATE", "COPY", "SELECT", "BEGIN", "LOCK", "INSERT", "DELETE", "INSERT", "COMMIT", "DROP"]
+        for_each_table = f"CREATE COPY SELECT BEGIN LOCK INSERT {finding_repeats} DELETE INSERT COMMIT DROP".split()
         assert [statement.split()[0] for statement in sent] == once_for_the_run + reading_keys.split() + for_each_table
 
 

@@ -219,7 +219,7 @@ class SQLiteSource(SqlSource):
     def _row_bytes(self, connection: sqlite3.Connection, table: Table) -> int:
         """Roughly, from the first rows. Not from a computed column, which may fail and may not be wanted."""
         names = [self.quote(column.name) for column in table.columns if detail_of(column).is_stored]
-        lengths = ", ".join(f"length({name})" for name in names)
+        lengths = ", ".join(f'length({name}) AS " "' for name in names)  # unnamed, as in `expression`
         sample = (
             execute(connection, f"SELECT {lengths} FROM {self.relation(table)} LIMIT 8").fetchall() if names else []
         )
