@@ -114,7 +114,7 @@ _TAKES = dict.fromkeys(SWITCHES, "true or false") | {
     "types": "columns, each with its type",
     "mask": "columns, each with 'hash' or 'null'",
 }
-_LISTS = ("columns", "exclude_columns", "key", "sort_key", "exclude")
+NAME_LISTS = ("columns", "exclude_columns", "key", "sort_key", "exclude")
 _BLANK = "; \t\r\n"  # at the end of a query
 _FLAGS = {"name": "--as", "tables": "--table", "types": "--type"}
 
@@ -231,7 +231,9 @@ def _require_known(given: Mapping[str, Any], known: Any) -> None:
 
 def _convert(options: Mapping[str, Any], model: Any) -> Any:
     given = {name: value for name, value in options.items() if value is not None}
-    listed = {name: split_names(value) for name, value in given.items() if name in _LISTS and isinstance(value, str)}
+    listed = {
+        name: split_names(value) for name, value in given.items() if name in NAME_LISTS and isinstance(value, str)
+    }
     try:
         return msgspec.convert(given | listed, model, strict=False)
     except msgspec.ValidationError as error:
@@ -242,7 +244,7 @@ def _convert(options: Mapping[str, Any], model: Any) -> Any:
             names = choices.__args__  # type: ignore[attr-defined]
             problem = f"{problem.removeprefix('Invalid enum value ')} is not one of {', '.join(names)}"
         elif problem.startswith("Expected "):
-            problem = f"this takes {_TAKES.get(option, 'a list of names' if option in _LISTS else 'text')}"
+            problem = f"this takes {_TAKES.get(option, 'a list of names' if option in NAME_LISTS else 'text')}"
         raise UsageError(f"{flag(option)}: {problem}.") from None
 
 

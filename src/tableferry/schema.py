@@ -64,6 +64,11 @@ class Type:
         return str(self.kind) if self.length is None else f"{self.kind}({self.length})"
 
     @property
+    def unsized(self) -> Type:
+        """A text or binary without its length. Any other type as it is."""
+        return self if self.length is None else Type(self.kind)
+
+    @property
     def arrow(self) -> pa.DataType:
         """The one Arrow type in which values of this type travel."""
         import pyarrow as pa
@@ -193,6 +198,11 @@ class Table:
     notes: tuple[str, ...] = ()  # whole sentences on what needs the user's attention
     detail: object = field(default=None, compare=False)  # as for a column
     estimated_bytes: int = field(default=0, compare=False)  # tells a few long rows from a small table
+
+    @property
+    def estimated_values(self) -> int:
+        """Rows times columns, or 0 if the rows are not known."""
+        return (self.estimated_rows or 0) * len(self.columns)
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

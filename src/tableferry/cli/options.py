@@ -7,11 +7,10 @@ import click
 
 from tableferry.cli import output
 from tableferry.errors import UsageError
-from tableferry.job import flag, split_names
+from tableferry.job import NAME_LISTS, flag, split_names
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NAME_LISTS = ("columns", "exclude_columns", "key", "sort_key", "exclude")
 _PAIRS = {"types": "COLUMN=TYPE", "mask": "COLUMN=hash or COLUMN=null"}
 
 
@@ -106,7 +105,7 @@ def to_keywords(options: dict[str, Any]) -> dict[str, Any]:
     """The options that were given, but for those about output, which take effect here."""
     output.set_up_logging(verbose=options.pop("verbose"), quiet=options.pop("quiet"))
     given = {name: value for name, value in options.items() if value is not None and value is not False and value != ()}
-    for name in given.keys() & _NAME_LISTS:
+    for name in given.keys() & NAME_LISTS:
         given[name] = [each for typed in given[name] for each in split_names(typed) or [typed]]
     for name in given.keys() & _PAIRS:
         pairs = [typed.rpartition("=") for typed in given[name]]

@@ -41,17 +41,13 @@ ABANDONED_AFTER = timedelta(days=7)
 _PREFIX = OWN_PREFIX + "piece_"
 
 
-def values_of(route: Route) -> int:
-    return (route.table.estimated_rows or 0) * len(route.table.columns)
-
-
 def can_catch_up(route: Route) -> bool:
     """Whether pieces from different moments can be made into one moment's table."""
     return route.mode == "merge" and route.cursor is not None
 
 
 def is_long_first_load(route: Route) -> bool:
-    return not route.is_incremental and values_of(route) >= VALUES_WORTH_RESUMING
+    return not route.is_incremental and route.table.estimated_values >= VALUES_WORTH_RESUMING
 
 
 def why_not_resumable(route: Route) -> str:
@@ -65,7 +61,7 @@ def why_not_resumable(route: Route) -> str:
 
 def plan_layout(route: Route, context: Context, count: int | None = None) -> Layout | None:
     """None if the source cannot split the table."""
-    count = min(count or math.ceil(values_of(route) / VALUES_A_PIECE), MOST_PIECES)
+    count = min(count or math.ceil(route.table.estimated_values / VALUES_A_PIECE), MOST_PIECES)
     chunks = context.ends.source.split(route.selection, count)
     return Layout(chunks) if chunks else None
 

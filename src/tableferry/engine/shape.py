@@ -29,9 +29,7 @@ BYTES_WORTH_SPLITTING = 64 << 20
 
 
 def is_large(table: Table) -> bool:
-    return (table.estimated_rows or 0) * len(
-        table.columns
-    ) >= VALUES_WORTH_SPLITTING or table.estimated_bytes >= BYTES_WORTH_SPLITTING
+    return table.estimated_values >= VALUES_WORTH_SPLITTING or table.estimated_bytes >= BYTES_WORTH_SPLITTING
 
 
 class Shaper:

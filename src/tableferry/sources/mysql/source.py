@@ -187,7 +187,7 @@ class MySQLSource(SqlSource):
 def _values_in(table: Table) -> int:
     """The plain reader's work. To it, a kilobyte of text is like one more value."""
     size = table.detail.size if isinstance(table.detail, catalog.Storage) else 0
-    return (table.estimated_rows or 0) * len(table.columns) + size // 1024
+    return table.estimated_values + size // 1024
 
 
 def _no_more_sessions() -> Session:

@@ -65,7 +65,7 @@ class SQLiteSource(SqlSource):
                 rows = self._estimate_rows(connection, table)
                 size = rows * self._row_bytes(connection, table) if rows else 0
                 tables.append(replace(table, estimated_rows=rows, estimated_bytes=size))
-        self._described_values += sum((table.estimated_rows or 0) * len(table.columns) for table in tables)
+        self._described_values += sum(table.estimated_values for table in tables)
         return tables
 
     def describe_query(self, query: str, name: str) -> Table:

@@ -73,7 +73,7 @@ class FileTarget(Target):
         return name
 
     def new_column(self, name: str, source: Type) -> StoredColumn:
-        stored = Type(source.kind) if source.length is not None else source
+        stored = source.unsized
         return StoredColumn(name, stored, str(stored))
 
     def inspect(self, names: Sequence[str]) -> list[Stored]:

@@ -76,7 +76,7 @@ class Dialect(ABC):
 
     def storage(self, source: Type) -> Type:
         """The logical type of a new column for these values. Give headroom where a type cannot change later."""
-        return Type(source.kind) if source.length is not None else source
+        return source.unsized
 
     def type_name(self, stored: Type) -> str:
         return self.types[stored.kind].format(precision=stored.precision, scale=stored.scale)
