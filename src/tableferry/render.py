@@ -1,5 +1,7 @@
 """The one text form of each logical type: plain digits, ISO dates, and no fraction of a second that is all zeros."""
 
+from decimal import Decimal
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,6 +20,11 @@ def render(array: pa.Array, source: Type) -> pa.Array:
         return pc.binary_join_element_wise(texts, "+00:00", "") if source.kind is Kind.TIMESTAMPTZ else texts
     texts = array.cast(pa.string())
     return _without_zero_fraction(texts) if source.kind is Kind.TIME else texts
+
+
+def plain_digits(shortest: str) -> str:
+    """A float's shortest spelling, with no exponent and no `.0`."""
+    return format(Decimal(shortest), "f") if "e" in shortest else shortest.removesuffix(".0")
 
 
 def _without_zero_fraction(texts: pa.Array) -> pa.Array:

@@ -1,9 +1,12 @@
 import hmac
 import logging
+import uuid
 
+import psycopg
 import pytest
 
 import tableferry
+from tableferry.decode.native import Loop
 
 KEY = "a key for tests"
 
@@ -31,6 +34,50 @@ def test_joins_hold_across_tables_and_types(shop):
     shop.change("CREATE TABLE lines (id NUMERIC(12,2), as_text TEXT); INSERT INTO lines VALUES (2, '2')")
     shop.copy(mask={"id": "hash", "as_text": "hash"})
     assert shop.rows("SELECT region FROM orders JOIN lines USING (id) WHERE as_text = id") == [("eu",)]
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+@pytest.mark.parametrize(
+    ("declared", "value", "text", "odd"),
+    [
+        ("DATETIME", "'2024-01-01T09:00'", "2024-01-01T09:00", "'junk'"),
+        ("DATE", "'2024-01-01'", "2024-01-01", "'2024-01-01 09:00'"),
+        ("BOOLEAN", "1", "1", "2"),
+        ("REAL", "2.0", "2", "'junk'"),
+        ("", "2.0", "2", "x'ff'"),
+        ("", "'2.50'", "2.50", "CAST(x'ff' AS TEXT)"),
+        ("NUMERIC", "1e-7", "0.0000001", "9e999"),
+        ("INTEGER", "1000000000000000", "1000000000000000", "0.5"),
+    ],
+)
+def test_a_sqlite_value_hashes_alike_whatever_else_its_column_holds(
+    shop, monkeypatch, tuned, declared, value, text, odd
+):
+    monkeypatch.setattr(Loop, "pays_off", lambda self, values: tuned)
+    shop.change(f"CREATE TABLE t (id INTEGER, v {declared}); INSERT INTO t VALUES (1, {value})")
+    for types in ({}, {}, {"v": "text"}):
+        options = {"tables": "t", "mask": {"v": "hash"}, "types": types}
+        assert not shop.plan(**options).tables[0].error
+        shop.copy(**options)
+        assert shop.rows("SELECT v FROM t WHERE id = 1") == [(keyed(text),)]
+        shop.change(f"INSERT INTO t VALUES (2, {odd})")
+
+
+def test_a_postgresql_value_hashes_alike_once_its_column_needs_text(shop, postgres_url):
+    name, texts = f"masked_{uuid.uuid4().hex}", ["10.5", "PT1H", "2024-01-01 09:00:00.5", "0.0000001"]
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute(f"CREATE TABLE {name} (id int, n numeric, i interval, t timestamp, f float8)")
+        try:
+            for row, types in [
+                ("1, 10.50, '1 hour', '2024-01-01 09:00:00.5', 1e-7", {}),
+                ("2, 'NaN', '1 month', 'infinity', NULL", {"t": "text"}),
+            ]:
+                connection.execute(f"INSERT INTO {name} VALUES ({row})")
+                options = {"tables": {name: "t"}, "mask": dict.fromkeys("nitf", "hash"), "types": types}
+                tableferry.copy(postgres_url, shop.target, **options)
+                assert shop.rows("SELECT n, i, t, f FROM t WHERE id = 1") == [tuple(map(keyed, texts))]
+        finally:
+            connection.execute(f"DROP TABLE {name}")
 
 
 def test_a_masked_key_merges_and_verifies(shop):

@@ -2,18 +2,18 @@
 
 import hmac
 import os
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tableferry import secrets
 from tableferry.errors import UsageError
-from tableferry.render import render
-from tableferry.schema import Kind, Type, text
+from tableferry.render import plain_digits, render
+from tableferry.schema import FLOATS, TIMESTAMPS, Kind, Type, text
 
 KEY_VARIABLE = "TABLEFERRY_MASK_KEY"
 HASHED = text(64)
+_WITH_FRACTIONS = TIMESTAMPS | {Kind.DECIMAL, Kind.TIME, Kind.DURATION}
 
 
 def mask_key() -> bytes:
@@ -32,9 +32,9 @@ def key_digest() -> str:
     return hmac.digest(mask_key(), b"tableferry mask key", "sha256")[:3].hex()
 
 
-def hashed(array: pa.Array, logical: Type) -> pa.Array:
-    # Without its trailing zeros a number hashes alike whatever its column's type, so joins hold.
-    plain = array if logical.kind is Kind.BINARY else render(array, replace(logical, sized_from_data=True))
+def hashed(array: pa.Array, logical: Type, described: Type) -> pa.Array:
+    """`described` is the column's type before its values had a say: one NaN makes text of all its numbers."""
+    plain = array if logical.kind is Kind.BINARY else _text(array, logical, described)
     encoded = pc.dictionary_encode(plain.view(pa.binary()))
     keyed = hmac.new(mask_key(), digestmod="sha256")
 
@@ -46,3 +46,15 @@ def hashed(array: pa.Array, logical: Type) -> pa.Array:
     digits = b"".join(map(hash_of, encoded.dictionary.to_pylist())).hex().encode()
     hashes = pa.Array.from_buffers(pa.binary(64), len(encoded.dictionary), [None, pa.py_buffer(digits)])
     return hashes.cast(pa.binary()).view(pa.string()).take(encoded.indices)
+
+
+def _text(array: pa.Array, logical: Type, described: Type) -> pa.Array:
+    """With no exponent or trailing zeros, a value hashes alike whatever its column's type, so joins hold."""
+    texts = render(array, logical)
+    if logical.kind in FLOATS:
+        short = pc.match_substring(texts, "e")
+        plain = pa.array(map(plain_digits, texts.filter(short).to_pylist()), pa.string())
+        return pc.replace_with_mask(texts, short, plain)
+    if described.kind in _WITH_FRACTIONS:
+        return pc.replace_substring_regex(texts, r"(?:(\.\d*[1-9])|\.)0*(\D|$)", r"\1\2")
+    return texts

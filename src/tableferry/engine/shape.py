@@ -77,7 +77,7 @@ class Shaper:
         assert way.source is not None
         given, label = way.source.type, self._route.chosen.label
         if way.mask == "hash":
-            array, given = hashed(array, given), HASHED
+            array, given = hashed(array, given, self._route.chosen.table.column(way.source.name).type), HASHED
         elif way.mask == "null":
             array, given = pa.nulls(len(array), way.wanted.arrow), way.wanted
         try:

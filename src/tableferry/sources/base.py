@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tableferry.endpoint import Endpoint
-from tableferry.schema import Table
+from tableferry.schema import Column, Table
 
 if TYPE_CHECKING:
     from tableferry.batches import Batches
@@ -92,6 +92,10 @@ class Source(ABC):
 
     @abstractmethod
     def describe_query(self, query: str, name: str) -> Table: ...
+
+    def for_hashing(self, column: Column) -> Column:
+        """A described column, to be read so that a value's text does not depend on the column's other values."""
+        return column
 
     def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:
         """The selection's table with its final types. Called once before reading; scans only if it must.

@@ -22,6 +22,7 @@ class ColumnDetail:
     field: int | None = None  # its place in a stored row; None if it is the rowid
     has_default: bool = False
     has_real_affinity: bool = False
+    is_hashed: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,11 @@ from tableferry.decode.sqlite_rows import PageScan, RowDecoder, StatementFailed,
 from tableferry.errors import Misfit
 from tableferry.plain import read_rows
 from tableferry.schema import FLOAT64, Column, Kind, arrow_schema
+from tableferry.sources.sqlite.catalog import detail_of
 from tableferry.sources.sqlite.library import Handle
 from tableferry.sources.sqlite.snapshot import execute
 from tableferry.sources.sqlite.types import Ladder
-from tableferry.sources.sqlite.values import rule_for
+from tableferry.sources.sqlite.values import rule_for, to_hash
 
 
 class Reader(Protocol):
@@ -33,12 +34,16 @@ class Reader(Protocol):
         """Show the ladders their columns' values. Only a pass that changes no ladder is sure to have shown all."""
 
 
+def _rule_of(column: Column) -> Callable[[Stored], object]:
+    return to_hash if detail_of(column).is_hashed else rule_for(column.type)
+
+
 class PlainReader:
     def __init__(self, cursor: sqlite3.Cursor) -> None:
         self._cursor = cursor
 
     def batches(self, columns: Sequence[Column]) -> Batches:
-        return read_rows(self._cursor, columns, {column.name: rule_for(column.type) for column in columns})
+        return read_rows(self._cursor, columns, {column.name: _rule_of(column) for column in columns})
 
     def show_values(self, columns: Sequence[Column], ladders: Sequence[Ladder]) -> None:
         for row in self._cursor:
@@ -50,7 +55,7 @@ class PlainReader:
 class _ColumnRules:
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = columns
-        self._rules = [rule_for(column.type) for column in columns]
+        self._rules = [_rule_of(column) for column in columns]
 
     def convert(self, column: int, value: Stored) -> object:
         try:

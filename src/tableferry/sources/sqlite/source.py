@@ -18,7 +18,7 @@ from tableferry.decode.native import VALUES_WORTH_COMPILING
 from tableferry.decode.sqlite_rows import LOOP, DamagedPage, PageScan, RowFormat
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Misfit, SourceError
-from tableferry.schema import NUMBERS, TEXT, Column, Table
+from tableferry.schema import BINARY, NUMBERS, TEXT, Column, Table
 from tableferry.sources.base import Entry, Retype, Selection, Since, SourceOptions
 from tableferry.sources.sql import SqlSource
 from tableferry.sources.sqlite import catalog, library
@@ -72,10 +72,14 @@ class SQLiteSource(SqlSource):
         with self._connection(name) as connection:
             return catalog.describe_query(connection, query.rstrip("; \t\r\n"), name)
 
+    def for_hashing(self, column: Column) -> Column:
+        """As binary, the one type that no value can change."""
+        return replace(column, type=BINARY, detail=replace(detail_of(column), hint=BINARY, is_hashed=True))
+
     def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:
         columns = tuple(
             replace(column, type=TEXT, detail=replace(detail_of(column), hint=TEXT))
-            if column.name in as_text
+            if column.name in as_text and not detail_of(column).is_hashed
             else column
             for column in selection.table.columns
         )

@@ -10,6 +10,7 @@ import msgspec
 
 from tableferry.decode.sqlite_rows import Stored
 from tableferry.errors import Misfit
+from tableferry.render import plain_digits
 from tableferry.schema import Kind, Type
 
 _LARGEST_EXACT_INTEGER = 2**53
@@ -34,6 +35,11 @@ def rule_for(wanted: Type) -> Callable[[Stored], object]:
 
     # These are the slowest rules, and their values repeat.
     return functools.lru_cache(4096, typed=True)(rule) if wanted.kind in (Kind.DECIMAL, Kind.DATE) else rule
+
+
+def to_hash(value: Stored) -> bytes:
+    """As binary holds it, except that the real 2.0 is the number 2."""
+    return _binary(plain_digits(repr(value)) if isinstance(value, float) else value)
 
 
 def digits_of(value: Stored) -> tuple[int, int] | None:
