@@ -2,7 +2,7 @@
 
 Rows past the stored position are new. Of those before it, or with no cursor value, some may have committed after the
 last run looked, so the (key, cursor) pairs of both sides are compared. Rows at the position itself may have changed
-within the same tick, and are compared whole.
+within the same tick, and are compared whole. Those at an earlier moment's position may have too, and count as late.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tableferry.engine.route import ORDERED, Route
 from tableferry.engine.scratch import Scratch, comparable, listed, same
 from tableferry.engine.shape import Shaper
 from tableferry.errors import CheckFailed, Misfit, Refused
-from tableferry.schema import TIMESTAMPS, Column, Kind
+from tableferry.schema import TEXT, TIMESTAMPS, Column, Kind
 from tableferry.sources.base import Selection, Since
 from tableferry.targets.base import DELETED_AT, Target
 
@@ -145,13 +145,25 @@ class Increment:
                 for side in ("source_pairs", "target_pairs")
             )
         columns = ", ".join(f"CASE WHEN s.n IS NULL THEN t.c{i} ELSE s.c{i} END AS c{i}" for i in range(width))
+        inputs = {
+            "source_pairs": (self._pair, self._source_pairs(self._route.selection)),
+            "target_pairs": (self._pair, [self._live_rows(self._pair)]),
+        }
+        in_doubt = ""
+        if self._route.earlier_positions:
+            in_doubt = f"OR s.c{keys} IN (FROM earlier)"
+            inputs["earlier"] = (self._pair[keys:], [self._earlier_positions()])
         self._scratch.run(
             f"""CREATE TABLE differing AS SELECT {columns}, s.n AS in_source, t.n AS in_target
                 FROM ({ours}) s {"FULL" if self._merges else "LEFT"} JOIN ({theirs}) t ON {same(joined_on, "s", "t")}
-                WHERE s.n IS NULL OR t.n IS NULL OR s.n > t.n OR NOT ({same(width, "s", "t")})""",
-            source_pairs=(self._pair, self._source_pairs(self._route.selection)),
-            target_pairs=(self._pair, [self._live_rows(self._pair)]),
+                WHERE s.n IS NULL OR t.n IS NULL OR s.n > t.n OR NOT ({same(width, "s", "t")}) {in_doubt}""",
+            **inputs,
         )
+
+    def _earlier_positions(self) -> Batches:
+        assert self._cursor is not None
+        texts = pa.array(self._route.earlier_positions, pa.string())
+        yield pa.record_batch([convert(texts, TEXT, self._cursor.type)], [self._cursor.name])
 
     def _save_late(self) -> None:
         cursor, condition, bound = f"c{len(self._key)}", "in_source IS NOT NULL", []

@@ -120,7 +120,7 @@ class Pieces:
         tables, rows = self._names[:count], sum(load.rows for load in loads)
         position = self._position(*(load.position for load in loads))
         if {load.moment for load in loads} != {self._moment}:
-            rows, position = self._catch_up(tables, rows, position)
+            rows, position = self._catch_up(tables, loads, position)
             tables = [self._joined]
             notes.append("Its pieces were read at different moments, and then brought up to one by the cursor.")
         if not self._context.job.verify:
@@ -181,20 +181,27 @@ class Pieces:
         cursor = self._route.cursor
         return Position(cursor.target.type, *texts).text if cursor else None
 
-    def _catch_up(self, tables: Sequence[str], rows: int, position: str | None) -> tuple[int, str | None]:
+    def _catch_up(self, tables: Sequence[str], loads: Sequence[Load], position: str | None) -> tuple[int, str | None]:
         """Returns the joined table's rows and position."""
         real = self._route.landing
+        moments = {load.moment for load in loads} - {self._moment}
+        earlier = (self._position(*(load.position for load in loads if load.moment == each)) for each in moments)
         # A row that moved between two moments may be in two pieces.
         (stored,) = self._target.inspect([self._joined])
         joining = self._side_route(stored, key=real.key, key_is_unique=False, cursor=real.cursor)
-        rows = self._join(joining, tables, rows, position, None)
+        rows = self._join(joining, tables, sum(load.rows for load in loads), position, None)
         (stored,) = self._target.inspect([self._joined])
         merge = replace(real, stored=stored, mode="merge", added=(), widened=(), deletes="delete")
         chosen = self._route.chosen
         # Every row here is ours, so whichever the selection no longer has goes, also if it has only left the filter.
         pick = structs.replace(chosen.pick, trust_cursor=False, allow_empty_source=True)
         route = replace(
-            self._route, chosen=replace(chosen, pick=pick), landing=merge, position=position, owns_table=True
+            self._route,
+            chosen=replace(chosen, pick=pick),
+            landing=merge,
+            position=position,
+            owns_table=True,
+            earlier_positions=tuple(filter(None, earlier)),
         )
         report = Transfer(route, self._side_context(_Relay(lambda _: None)), lambda: None).run()
         return rows + report.inserted - report.deleted, report.position

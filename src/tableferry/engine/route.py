@@ -32,6 +32,8 @@ class Route:
     notes: tuple[str, ...]
     chunk: str | None = None  # when this is only a piece
     owns_table: bool = False  # no other job's rows are in it, so a filter need not protect any
+    # Where the cursor stood at the earlier moments that the table's rows are from.
+    earlier_positions: tuple[str, ...] = ()
 
     @property
     def selection(self) -> Selection:

@@ -58,6 +58,14 @@ def test_a_failed_merge_goes_on_from_its_pieces_and_catches_up(large, monkeypatc
 
 
 @needs("sql")
+def test_a_resumed_merge_sees_a_second_update_in_the_tick_of_its_first_pieces(large, monkeypatch):
+    fail_at_load(large, monkeypatch, 3)
+    large.run("UPDATE t SET item = 'again' WHERE id = 1; UPDATE t SET version = 11 WHERE id = 9")
+    assert large.copy(**MERGE).rows == 9
+    assert large.landed(COLUMNS) == [(1, "again", 10), *((n, "old", 10) for n in range(2, 9)), (9, "old", 11)]
+
+
+@needs("sql")
 def test_pieces_of_another_filter_are_not_used_and_abandoned_ones_go(large, monkeypatch):
     fail_at_load(large, monkeypatch, 2, where="id < 3")
     monkeypatch.setattr(pieces, "ABANDONED_AFTER", timedelta(0))
