@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from tableferry.engine.choose import Chosen
 from tableferry.engine.ends import Context, endpoints, open_ends
+from tableferry.engine.keys import require_distinct_keys
 from tableferry.engine.pieces import Pieces, can_catch_up, drop_spent_pieces, is_long_first_load, why_not_resumable
 from tableferry.engine.route import Route, plan_route, retyped, settle
 from tableferry.engine.shape import explain, is_large
@@ -124,6 +125,7 @@ class _Attempt:
             self._done_reading(route.landing.name)
 
         context, report = self._context, None
+        require_distinct_keys(route, context)
         if self._piece is not None and not route.is_incremental:
             report = Pieces(route, context, context.job.run_id).publish(Layout(self._piece["chunks"]), done_reading)
         elif is_long_first_load(route):

@@ -106,6 +106,10 @@ class Source(ABC):
         """
         return selection.table
 
+    def may_respell(self, column: Column) -> bool:
+        """Whether two values of a settled column that the database tells apart may be read as one."""
+        return False
+
     def parallelism(self) -> int:
         """How many reads can run at once on this snapshot."""
         return 1

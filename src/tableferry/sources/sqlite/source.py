@@ -18,7 +18,7 @@ from tableferry.decode.native import VALUES_WORTH_COMPILING
 from tableferry.decode.sqlite_rows import LOOP, DamagedPage, PageScan, RowFormat
 from tableferry.endpoint import Endpoint
 from tableferry.errors import Misfit, SourceError
-from tableferry.schema import BINARY, NUMBERS, TEXT, Column, Table
+from tableferry.schema import BINARY, NUMBERS, TEXT, TIMESTAMPS, Column, Kind, Table
 from tableferry.sources.base import Entry, Retype, Selection, Since, SourceOptions
 from tableferry.sources.sql import SqlSource
 from tableferry.sources.sqlite import catalog, library
@@ -91,6 +91,12 @@ class SQLiteSource(SqlSource):
         ladders = self._climb(selection, undeclared, _SAMPLE_ROWS)
         ladders |= self._climb(selection, [column for column in undeclared if not ladders[column.name].has_values])
         return _with_types(selection.table, ladders)
+
+    def may_respell(self, column: Column) -> bool:
+        """A time has many spellings, and a column with no type keeps 1 apart from '1'."""
+        declared = type_without_values(column.declared).kind
+        is_loose = not column.declared or declared in (Kind.DATE, Kind.TIME, *TIMESTAMPS)
+        return is_loose and column.type.kind not in NUMBERS
 
     def parallelism(self) -> int:
         return self._snapshot.size
