@@ -84,6 +84,29 @@ def test_a_filter_that_ignores_case_does_not_hide_deletions(shop):
     assert shop.copy(**options | {"where": "lower(region) = 'eu'"})["orders"].deleted == 1
 
 
+@pytest.mark.parametrize("dates", ["updated_at > '2020-01-01'", "orders.updated_at < current_timestamp"])
+@pytest.mark.parametrize(
+    ("collation", "value", "test"),
+    [("BINARY", "eu", "LIKE 'E%'"), ("NOCASE", "eU", "IN ('Eu', 'x')"), ("RTRIM", "eu ", "= 'eu'")],
+)
+def test_a_date_in_the_filter_does_not_hide_its_collation(shop, dates, collation, value, test):
+    shop.change(f"ALTER TABLE orders ADD area TEXT COLLATE {collation} DEFAULT '{value}'")
+    options = MERGE | {"where": f"area {test} AND {dates}", "deletes": "delete"}
+    shop.copy(**options)
+    shop.change("DELETE FROM orders WHERE id = 1")
+    with pytest.raises(tableferry.Refused, match="collation"):
+        shop.copy(**options)
+
+
+def test_a_row_that_only_its_date_keeps_out_of_the_filter_is_not_blamed_on_collation(shop):
+    # As text, which is how SQLite compares it, this time is past the bound.
+    shop.change("UPDATE orders SET updated_at = '2024-01-01T08:00' WHERE id = 2")
+    options = MERGE | {"deletes": "delete"}
+    shop.copy(**options)
+    shop.change("DELETE FROM orders WHERE id IN (1, 3)")
+    assert shop.copy(**options, where="region = 'eu' AND updated_at > '2024-01-01 08:30'")["orders"].deleted == 1
+
+
 def test_verify_tells_a_row_that_left_the_filter_from_a_deleted_one(shop):
     options = MERGE | {"where": "region = 'eu'", "deletes": "delete"}
     shop.copy(**options)
@@ -116,3 +139,41 @@ def test_a_merge_does_not_overwrite_several_rows_with_one(shop):
     with pytest.raises(tableferry.Refused, match="several rows with the same id"):
         shop.copy(**MERGE)
     assert shop.rows("SELECT total FROM orders WHERE id = 1 ORDER BY total") == [(1.5,), (9,)]
+
+
+@pytest.mark.parametrize("options", [{"mode": "merge"}, MERGE, APPEND])
+@pytest.mark.parametrize("is_first_load", [False, True])
+@pytest.mark.parametrize(
+    ("declared", "one", "other"),
+    [
+        ("DATETIME NOT NULL", "2024-01-01 09:00:00", "2024-01-01T09:00"),
+        ("DATE", "2024-01-01", "2024-01-01 00:00"),
+        ("TIMESTAMPTZ", "2024-01-01 09:00Z", "2024-01-01 10:00+01"),
+        ("TIME", "09:00", "09:00:00"),
+    ],
+)
+def test_two_spellings_of_one_key_are_refused_and_text_keeps_both(shop, options, is_first_load, declared, one, other):
+    options = options | {"tables": "t"}
+    shop.change(f"CREATE TABLE t (k {declared} PRIMARY KEY, updated_at INT); INSERT INTO t VALUES ('{one}', 1)")
+    if not is_first_load:
+        shop.copy(**options)
+    shop.change(f"INSERT INTO t VALUES ('{other}', 1)")
+    with pytest.raises(tableferry.Refused, match=r"--type t\.k=text"):
+        shop.copy(**options)
+    shop.copy(**options, types={"k": "text"}, full_refresh=True)
+    shop.copy(**options, types={"k": "text"})
+    assert set(shop.rows("SELECT k FROM t")) == {(one,), (other,)}
+
+
+def test_a_key_with_no_type_that_holds_a_number_and_its_text_is_refused(shop):
+    shop.change("CREATE TABLE t (k PRIMARY KEY, updated_at INT); INSERT INTO t VALUES (1, 1), ('1', 2)")
+    with pytest.raises(tableferry.Refused, match="k = '1'"):
+        shop.copy(**MERGE, tables="t")
+
+
+def test_keys_in_several_spellings_merge_if_they_differ(shop):
+    shop.change("""
+        CREATE TABLE t (n INT, updated_at DATETIME, PRIMARY KEY (n, updated_at));
+        INSERT INTO t VALUES (1, '2024-01-01'), (2, '2024-01-01T00:00'), (1, '2024-01-01 00:00:00.000001');
+    """)
+    assert shop.copy(**MERGE, tables="t").rows == 3
