@@ -116,6 +116,11 @@ _TAKES = dict.fromkeys(SWITCHES, "true or false") | {
 }
 NAME_LISTS = ("columns", "exclude_columns", "key", "sort_key", "exclude")
 _BLANK = "; \t\r\n"  # at the end of a query
+# SQL's strings, quoted names and comments. Then a semicolon outside them, or a quote that is not closed.
+_SQL_PARTS = r"""(?sx) \b[eE]'(?:[^'\\]|\\.|'')*+' | %s | `[^`]*` | \[[^][`'"]*] | --[^\n\r]* | /\*.*?(?:\*/|\Z)
+    | (?<![\w$])(?P<tag>\$\w*\$).*?(?:(?P=tag)|\Z) | (?P<bare>[;'"`])"""
+# Whether a backslash escapes a quote depends on the database and its settings.
+_STRINGS = (r""" '[^']*' | "[^"]*" """, r""" '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" """)
 _FLAGS = {"name": "--as", "tables": "--table", "types": "--type"}
 
 
@@ -259,6 +264,12 @@ def _require_consistent(pick: Pick) -> None:
         # Often an unset variable or template, and leaving it out would copy far more than was meant.
         if value is not None and not value.strip(_BLANK if option == "query" else None):
             raise UsageError(f"{flag(option)} is empty. Give it a value, or leave it out.")
+    for option, sql in {"where": pick.where, "query": pick.query and pick.query.rstrip(_BLANK)}.items():
+        if sql and _ends_a_statement(sql):
+            raise UsageError(
+                f"{flag(option)} has a semicolon outside quotes, and cannot hold a second statement. Remove it, or if "
+                "it is inside a string, write that string's quotes as ''."
+            )
     keeps_rows = pick.mode in ("merge", "append")
     rules = [
         (pick.query and not pick.name, "--query needs --as NAME, the name of its table in the target."),
@@ -272,3 +283,9 @@ def _require_consistent(pick: Pick) -> None:
     for broken, message in rules:
         if broken:
             raise UsageError(message)
+
+
+def _ends_a_statement(sql: str) -> bool:
+    """psycopg2 and several other drivers run whatever follows, even a COMMIT of our read-only transaction."""
+    readings = (re.finditer(_SQL_PARTS % strings, sql) for strings in _STRINGS)
+    return ";" in sql and any({part["bare"] for part in parts} - {None} == {";"} for parts in readings)

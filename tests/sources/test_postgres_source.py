@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
 from urllib.parse import urlsplit
@@ -282,6 +283,21 @@ def test_a_condition_can_neither_write_nor_hold_a_second_statement(database, num
             read(source, select(source, numbers, where=f"nextval('{numbers}_s') > 0"))
         with pytest.raises(SourceError, match="multiple commands"):
             read(source, select(source, numbers, where=f"true{ending}; COMMIT; DELETE FROM {numbers}; {start}"))
+
+
+@pytest.mark.parametrize("before", ["true", r"'\' <> ''", r"E'\'' <> ''", "$$'$$ <> ''", "true /* ' */", "true -- '\n"])
+@pytest.mark.parametrize("option", ["where", "query"])
+def test_psycopg2_is_not_given_a_second_statement(database, numbers, tmp_path, option, before):
+    sql = f"{before}); COMMIT; DELETE FROM {numbers}; SELECT (1"
+    options = {"tables": numbers, "where": sql} if option == "where" else {"query": f"SELECT {sql}", "name": "q"}
+    with closing(psycopg2.connect(database.url)) as connection, pytest.raises(UsageError, match="second statement"):
+        tableferry.copy(connection, tmp_path / "out", **options)
+
+
+def test_a_semicolon_may_be_in_a_string_a_name_or_a_comment(database, tmp_path):
+    query = r"""SELECT ';' AS "a;", E'\';' AS b, $x$;$x$ AS c, '\' AS d /* ; */ -- ;""" + "\nWHERE 'it''s;' <> '';"
+    with closing(psycopg2.connect(database.url)) as connection:
+        assert tableferry.copy(connection, tmp_path / "out", query=query, name="q").rows == 1
 
 
 @pytest.mark.parametrize(("text", "message"), [("SELECT 1 AS a, 2 AS a", "2 columns named 'a'"), ("SELECT", "no col")])
