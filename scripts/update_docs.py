@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tableferry import jobfile
-from tableferry.cli import command
+from tableferry.cli.commands import command
 from tableferry.convert import can_convert, convert
 from tableferry.job import Options, TableOptions
 from tableferry.schema import KINDS, TEXT, Column, Kind, Type, parse_type

@@ -1,28 +1,44 @@
 """Copy tables from operational databases into warehouses and files: fast, exact, all or nothing."""
 
-from tableferry.api import copy, list_tables, plan, publish_pieces, read_job_file, split, stage_piece, verify
-from tableferry.errors import (
-    Cancelled,
-    CheckFailed,
-    Conflict,
-    Refused,
-    SourceError,
-    TableferryError,
-    TargetError,
-    UsageError,
-)
-from tableferry.progress import Cancel, Progress
-from tableferry.results import (
-    ColumnPlan,
-    Difference,
-    Piece,
-    Plan,
-    Report,
-    TablePlan,
-    TableReport,
-    TableVerification,
-    Verification,
-)
+# Names load on first use, so that the command can hear Ctrl-C before any slow import. `typing` is one.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tableferry.api import copy, list_tables, plan, publish_pieces, read_job_file, split, stage_piece, verify
+    from tableferry.errors import (
+        Cancelled,
+        CheckFailed,
+        Conflict,
+        Refused,
+        SourceError,
+        TableferryError,
+        TargetError,
+        UsageError,
+    )
+    from tableferry.progress import Cancel, Progress
+    from tableferry.results import (
+        ColumnPlan,
+        Difference,
+        Piece,
+        Plan,
+        Report,
+        TablePlan,
+        TableReport,
+        TableVerification,
+        Verification,
+    )
+
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from tableferry import api, errors, progress, results
+
+        return next(vars(module)[name] for module in (api, errors, progress, results) if name in vars(module))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Cancel",

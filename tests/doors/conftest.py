@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from tableferry.cli import run_command
+from tableferry.cli.commands import run_command
 
 SHOP = """
 CREATE TABLE orders (id INTEGER PRIMARY KEY, user_id INTEGER, total NUMERIC(10,2), updated_at DATETIME);

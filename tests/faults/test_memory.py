@@ -13,9 +13,9 @@ LONG_ROWS = 2000 if SOAK_RUNS else 500
 # The kernel's count for a child starts at its parent's, so the command reads its own.
 MEASURED = """
 import re, sys
-from tableferry import cli
-cli.startup.trim()
-status = cli.run_command(sys.argv[1:])
+from tableferry.cli import commands, startup
+startup.trim()
+status = commands.run_command(sys.argv[1:])
 print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024, file=sys.stderr)
 sys.exit(status)
 """

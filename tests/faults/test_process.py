@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tableferry import TargetError, folders
+from tableferry.progress import STOPPED
 from tests.faults import steps
 from tests.faults.trial import finish, some
 
@@ -42,6 +43,20 @@ def test_a_signal_at_any_step_leaves_a_whole_table(trial_of, target, mode, name)
         else:
             assert (status, "The run was stopped" in messages, trial.leftovers()) == (1, True, [])
         trial.check_recovery()
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("module", ["tableferry.errors", "msgspec", "click", "pyarrow"])
+def test_a_signal_during_the_imports_is_one_line(trial_of, module, name):
+    program = f"""
+import os, runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, on: event == "import" and on[0] == {module!r} and os.kill(os.getpid(), signal.{name}))
+runpy.run_module("tableferry")
+"""
+    status, messages = finish(trial_of("LocalParquet").start(program=("-c", program)))
+
+    assert (status, messages.strip()) == (1, f"Error: {STOPPED}")
 
 
 def test_any_later_run_clears_what_a_killed_one_left_around_duckdb(trial_of):

@@ -10,7 +10,7 @@ import pytest
 
 import tableferry
 from tableferry import TableferryError, TargetError, retry, secrets
-from tableferry.cli import run_command
+from tableferry.cli.commands import run_command
 from tableferry.endpoint import resolve
 from tests.faults import steps
 from tests.faults.proxy import at_request, s3_error

@@ -26,12 +26,13 @@ LOADS = [
 ANNOUNCED = """
 import signal
 from tableferry import cli
+from tableferry.cli import commands
 signal.signal(signal.SIGINT, signal.default_int_handler)
-def announcing(*arguments, run=cli.run_command):
+def announcing(*arguments, run=commands.run_command):
     import tableferry.engine.run
     print(flush=True)
     return run(*arguments)
-cli.run_command = announcing
+commands.run_command = announcing
 cli.main()
 """
 

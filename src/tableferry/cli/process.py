@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from tableferry.cli import output
+from tableferry.cli import STOP_SIGNALS, output
 from tableferry.progress import GRACE_SECONDS, STOPPED
 from tableferry.secrets import redact
 
@@ -26,9 +26,10 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
     # In place of a stream that was closed, whose number a data file would otherwise take.
     sys.stdout, sys.stderr = (stream or Path(os.devnull).open("w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     try:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             if signal.getsignal(number) is not signal.SIG_IGN:  # as a shell sets it for a job in the background
                 signal.signal(number, _stop)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         output.show_all_warnings_as_lines()
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks

@@ -1,0 +1,145 @@
+"""Each command gathers options, calls the Python API, and shows the result."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tableferry
+from tableferry.cli import output
+from tableferry.cli.options import RUN_OPTIONS, copy_only_options, job_options, output_options, run_options, to_keywords
+from tableferry.cli.process import FAILED, describe
+from tableferry.errors import TableferryError, UsageError
+from tableferry.job import flag
+from tableferry.progress import STOPPED
+
+WRONG_USAGE = 2
+
+# Checks nothing, since it may be a URL, but lets the shell complete a path.
+_PLACE = click.Path(readable=False)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="tableferry")
+def command() -> None:
+    """Copy tables from databases into warehouses and files: fast, exact, all or nothing.
+
+    Start with `tableferry demo`.
+    """
+
+
+@command.command()
+@click.argument("source", type=_PLACE)
+@click.argument("target", type=_PLACE)
+@job_options
+@copy_only_options
+@output_options
+def copy(source: str, target: str, as_json: bool, **options: Any) -> None:
+    """Copy tables from SOURCE to TARGET.
+
+    \b
+    SOURCE  shop.db, mysql://…, postgresql://…, oracle://…, any SQLAlchemy URL, x.duckdb, or Parquet files
+    TARGET  shop.duckdb, a folder, s3://…, postgresql://…, snowflake://… or redshift://…
+
+    A password can come from TABLEFERRY_SOURCE_PASSWORD or TABLEFERRY_TARGET_PASSWORD.
+    """
+    _copy({"source": source, "target": target, **to_keywords(options)}, as_json)
+
+
+@command.command()
+@click.argument("job_file", type=_PLACE)
+@run_options
+@output_options
+def run(job_file: str, as_json: bool, **options: Any) -> None:
+    """Copy the tables that JOB_FILE describes."""
+    _copy(_arguments(job_file, None, options), as_json)
+
+
+@command.command()
+@click.argument("source", metavar="SOURCE|JOB_FILE", type=_PLACE)
+@click.argument("target", required=False, type=_PLACE)
+@job_options
+@copy_only_options
+@output_options
+def plan(source: str, target: str | None, as_json: bool, **options: Any) -> None:
+    """Show what a copy would do, and write nothing."""
+    _show(tableferry.plan(**_arguments(source, target, options)), as_json, output.show_plan)
+
+
+@command.command()
+@click.argument("source", metavar="SOURCE|JOB_FILE", type=_PLACE)
+@click.argument("target", required=False, type=_PLACE)
+@job_options
+@output_options
+def verify(source: str, target: str | None, as_json: bool, **options: Any) -> None:
+    """Compare source and target cell by cell. Give the options of the copy. Exits with 1 if they differ."""
+    _show(tableferry.verify(**_arguments(source, target, options)), as_json, output.show_verification)
+
+
+@command.command()
+@click.argument("folder", default="tableferry-demo", type=click.Path(file_okay=False, path_type=Path))
+def demo(folder: Path) -> None:
+    """Copy a sample shop from SQLite to DuckDB.
+
+    Builds the shop in FOLDER (default: tableferry-demo), and writes nowhere else.
+    """
+    from tableferry.cli.demo import show_demo
+
+    output.set_up_logging(verbose=False, quiet=False)
+    show_demo(folder, lambda source, target: _copy({"source": source, "target": target, "mode": "replace"}, False))
+
+
+def _arguments(source: str, target: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    given = to_keywords(options)
+    if target is not None:
+        return {"source": source, "target": target, **given}
+    job = tableferry.read_job_file(source)
+    # A -t or --mask that took the place of the file's would drop its filters and masks.
+    if others := given.keys() - RUN_OPTIONS:
+        raise UsageError(f"{flag(min(others))} cannot be used with a job file. Put it in the file.")
+    return job | given
+
+
+def _copy(arguments: dict[str, Any], as_json: bool) -> None:
+    try:
+        with output.progress() as progress:
+            report = tableferry.copy(progress=progress, **arguments)
+    except TableferryError as error:
+        if error.report is not None and not as_json:
+            output.show_report(error.report)
+        raise
+    _show(report, as_json, output.show_report)
+
+
+def _show(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    if as_json:
+        click.echo(json.dumps(result.to_dict(), indent=2))
+    else:
+        show(result)
+    if not result.ok:
+        raise click.exceptions.Exit(FAILED)
+
+
+def run_command(arguments: list[str]) -> int:
+    """Returns the exit status."""
+    try:
+        return int(command.main(arguments or ["--help"], "tableferry", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        failure: TableferryError = UsageError(output.click_message(error))
+    except click.Abort:
+        failure = TableferryError(STOPPED)
+    except TableferryError as error:
+        failure = error
+    except Exception as error:
+        failure = TableferryError(describe(error))
+    output.show_error(str(failure))
+    if "--json" in arguments:
+        report = failure.report.to_dict() if failure.report is not None else {}
+        with suppress(OSError):  # its reader has gone
+            click.echo(json.dumps({**report, "ok": False, "error": str(failure)}, indent=2))
+    return WRONG_USAGE if isinstance(failure, UsageError) else FAILED
