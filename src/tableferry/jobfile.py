@@ -12,7 +12,7 @@ import yaml
 from tableferry import secrets
 from tableferry.endpoint import starting_from
 from tableferry.errors import UsageError, suggest
-from tableferry.job import SWITCHES, Options, Pick, Settings, TableOptions, make_job
+from tableferry.job import SWITCHES, Options, Pick, Settings, TableOptions, flag, make_job
 
 FORMAT_VERSION = 1
 LARGEST_FILE_BYTES = 1 << 20
@@ -23,6 +23,7 @@ MOST_CHARACTERS = 16_000_000
 
 _ENDS = ("source", "target")
 _KEYS = ("version", *_ENDS, "defaults", *Options.__annotations__)
+_KEYS_BY_FLAG = {flag(key): key for key in Options.__annotations__}
 _VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
 _SECRET_VARIABLE = re.compile(r"pass|pwd|secret|token|key", re.IGNORECASE)
 _PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:[a-z]+")
@@ -41,7 +42,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         make_job({name: value for name, value in arguments.items() if name not in _ENDS})
     except UsageError as error:
         # A job file spells an option its own way.
-        message = re.sub(r"(?<![\w'-])--([a-z-]+)( (?=merge|append))?", _as_key, str(error))
+        message = re.sub(r"(?<![\w'-])(--[a-z-]+)( (?=merge|append))?", _as_key, str(error))
         raise UsageError(f"{os.fspath(path)}: {message}") from None
     return arguments
 
@@ -92,9 +93,9 @@ def json_schema() -> dict[str, Any]:
     }
 
 
-def _as_key(flag: re.Match[str]) -> str:
-    key = {"as": "name", "table": "tables", "type": "types"}.get(flag[1], flag[1].replace("-", "_"))
-    return f"{key}: " if flag[2] else f"`{key}`"
+def _as_key(match: re.Match[str]) -> str:
+    key = _KEYS_BY_FLAG.get(match[1], match[1][2:].replace("-", "_"))
+    return f"{key}: " if match[2] else f"`{key}`"
 
 
 def _parse(path: Path) -> Any:

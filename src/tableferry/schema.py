@@ -208,6 +208,11 @@ class Table:
         return next(column for column in self.columns if column.name == name)
 
 
+def quoted(name: str, mark: str = '"') -> str:
+    """A name as SQL takes it, whatever it holds."""
+    return mark + name.replace(mark, mark * 2) + mark
+
+
 def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
     import pyarrow as pa
 

@@ -17,6 +17,7 @@ from tableferry.decode.native import Loop
 from tableferry.errors import SourceError, TableferryError
 from tableferry.schema import Kind, parse_type
 from tableferry.sources.base import Since
+from tests.marks import needs_among
 from tests.sources.database import FEATURES, describe, read, rows_of, select, unique
 from tests.sources.edge_values import CASES
 from tests.sources.registry import DATABASES
@@ -24,15 +25,7 @@ from tests.sources.registry import DATABASES
 ORDERS = {"id": "integer", "item": "text", "price": "decimal(10,2)"}
 ORDER_ROWS = [(1, "pen", Decimal("1.50")), (2, "100% ink?", None), (3, None, Decimal("-0.25")), (4, "pad", Decimal(7))]
 
-
-def needs(*features):
-    assert set(features) <= FEATURES.keys()
-
-    def mark(test):
-        test.needs = set(features)
-        return test
-
-    return mark
+needs = needs_among(FEATURES)
 
 
 def slow_on(*names):

@@ -20,9 +20,8 @@ from tableferry import retry
 from tableferry.endpoint import Endpoint, resolve
 from tableferry.errors import Refused, TargetError, UsageError
 from tableferry.schema import BINARY, Column
-from tableferry.targets import open_target
 from tableferry.targets.base import TargetOptions
-from tableferry.targets.redshift import staging
+from tableferry.targets.redshift import RedshiftTarget, staging
 from tests.targets.destination import unique
 from tests.targets.fixtures.redshift import Redshift
 
@@ -341,7 +340,7 @@ def test_wide_rows_are_read_back_a_few_at_a_time(redshift, table, source, monkey
     monkeypatch.setattr("tableferry.targets.redshift.session._FETCH_BYTES", 250_000)
     values = [b""] * 3 + [bytes([number]) * 100_000 for number in range(4)]
     redshift.copy(source("a BLOB", *zip(values)))
-    with closing(open_target(resolve(redshift.url, "target"), TargetOptions("r", redshift.schema))) as target:
+    with closing(RedshiftTarget(resolve(redshift.url, "target"), TargetOptions("r", redshift.schema))) as target:
         batches = list(target.read(table, [Column("a", BINARY)]))
     assert [len(batch) for batch in batches] == [2, 2, 2, 1]
     assert sorted(pa.Table.from_batches(batches)["a"].to_pylist()) == values
@@ -349,7 +348,8 @@ def test_wide_rows_are_read_back_a_few_at_a_time(redshift, table, source, monkey
 
 def test_cancel_ends_a_wait_for_a_lock(redshift, table, source):
     redshift.copy(source("a BLOB", (b"a",)))
-    target, done = open_target(resolve(redshift.url, "target"), TargetOptions("r", redshift.schema)), threading.Event()
+    target = RedshiftTarget(resolve(redshift.url, "target"), TargetOptions("r", redshift.schema))
+    done = threading.Event()
 
     def keep_cancelling():
         while not done.wait(0.05):

@@ -14,8 +14,8 @@ import redshift_connector
 
 from tableferry.endpoint import resolve
 from tableferry.errors import TargetError, UsageError
-from tableferry.targets import open_target
 from tableferry.targets.base import TargetOptions
+from tableferry.targets.redshift import RedshiftTarget
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def sign_in(redshift_url):
     def sign_in(parts=None, **parameters):
         endpoint = resolve(redshift_url, "target")
         endpoint = replace(endpoint, parameters=endpoint.parameters | parameters, **parts or {})
-        with closing(open_target(endpoint, TargetOptions("run"))) as target, target.sessions.connection() as session:
+        with closing(RedshiftTarget(endpoint, TargetOptions("run"))) as target, target.sessions.connection() as session:
             return session.rows("SELECT CURRENT_USER")[0][0]
 
     return sign_in

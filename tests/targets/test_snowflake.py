@@ -21,8 +21,8 @@ import tableferry
 from tableferry import retry
 from tableferry.endpoint import resolve
 from tableferry.errors import CheckFailed, Conflict, Refused, TargetError, UsageError
-from tableferry.targets import open_target
 from tableferry.targets.base import TargetOptions
+from tableferry.targets.snowflake import SnowflakeTarget
 from tableferry.targets.snowflake.dialect import SnowflakeDialect
 from tests.targets.destination import unique
 from tests.targets.fixtures.snowflake import Snowflake
@@ -255,7 +255,7 @@ def test_a_wait_for_a_lock_that_runs_out_is_tried_again_without_loading_again(ta
 
 
 def test_cancel_ends_a_running_statement(snowflake):
-    target = open_target(resolve(snowflake.url, "target"), TargetOptions("run"))
+    target = SnowflakeTarget(resolve(snowflake.url, "target"), TargetOptions("run"))
     with closing(target), target.sessions.connection() as session, ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(session.rows, "SELECT SYSTEM$WAIT(60)")
         while not waiting.done():

@@ -15,9 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tableferry.endpoint import resolve
 from tableferry.errors import TargetError, UsageError
-from tableferry.targets import open_target
 from tableferry.targets.base import TargetOptions
-from tableferry.targets.snowflake import sign_in
+from tableferry.targets.snowflake import SnowflakeTarget, sign_in
 from tests.stand_ins.snowflake.client import connect
 from tests.targets.destination import unique
 
@@ -33,7 +32,7 @@ def changed(url, user=None, **parameters):
 
 
 def opened(url):
-    return closing(open_target(resolve(url, "target"), TargetOptions("run-7")))
+    return closing(SnowflakeTarget(resolve(url, "target"), TargetOptions("run-7")))
 
 
 def ask(url, statement):

@@ -10,7 +10,7 @@ from tableferry.engine.route import Route
 from tableferry.engine.scratch import Scratch
 from tableferry.engine.shape import Shaper
 from tableferry.errors import Refused, TableferryError
-from tableferry.schema import TIMESTAMPS, Kind, arrow_schema
+from tableferry.schema import TIMESTAMPS, Kind, arrow_schema, quoted
 from tableferry.streams import merged
 
 _STRING_OR_BACKTICKED = re.compile(r"'[^']*'|`([^`]*)`")
@@ -24,7 +24,7 @@ class TargetFilter:
         self._table = route.table.name
         self._label = route.chosen.label
         where = route.chosen.pick.where or "true"
-        standard = _STRING_OR_BACKTICKED.sub(lambda m: m[0] if m[1] is None else _double_quoted(m[1]), where)
+        standard = _STRING_OR_BACKTICKED.sub(lambda m: m[0] if m[1] is None else quoted(m[1]), where)
         self._condition = f"CAST(({standard}\n) AS BOOLEAN)"
         added = {column.name for column in route.landing.added}
         usable = {way.source.name: way.target for way in route.ways if way.source and not way.mask}
@@ -56,12 +56,12 @@ class TargetFilter:
 
     def _fails_for_text(self, batch: pa.RecordBatch) -> bool:
         """Whether a row would pass if case, accents and trailing spaces did not count."""
-        table = _double_quoted(self._table)
+        table = quoted(self._table)
         loosely = ", ".join(
             f"rtrim({table}.{name}) COLLATE NOCASE.NOACCENT AS {name}"
             if c.type.kind is Kind.TEXT
             else f"{table}.{name}"
-            for name, c in zip(map(_double_quoted, self._source_names), self.columns, strict=True)
+            for name, c in zip(map(quoted, self._source_names), self.columns, strict=True)
         )
         passes = f"SELECT {self._condition} FROM (SELECT {loosely}) AS {table}"
         return bool(self._evaluate(f"{self._condition} IS NOT TRUE AND ({passes})", batch).true_count)
@@ -71,14 +71,10 @@ class TargetFilter:
         # One more column, so that a filter which names none still has rows to judge.
         rows = pa.record_batch([*arrays, pa.arange(0, batch.num_rows)], [*self._source_names, "tableferry_row"])
         try:
-            met = self._scratch.evaluate(condition, rows, _double_quoted(self._table))
+            met = self._scratch.evaluate(condition, rows, quoted(self._table))
         except TableferryError as error:
             raise Refused(
                 f"Table {self._label!r}: to leave other rows alone, --where must be applied to the target's too, and "
                 f"cannot be ({error}). Write it in standard SQL on copied, unmasked columns, or use --deletes keep."
             ) from None
         return pc.fill_null(met, False)
-
-
-def _double_quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

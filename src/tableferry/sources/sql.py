@@ -8,7 +8,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
-from tableferry.schema import Column, Table, decimal_for
+from tableferry.schema import Column, Table, decimal_for, quoted
 from tableferry.sources.base import Selection, Since, Source
 
 
@@ -22,10 +22,10 @@ class SqlSource(Source):
         """Run a statement with a small result in the snapshot."""
 
     def quote(self, name: str) -> str:
-        return self.name_quote + name.replace(self.name_quote, self.name_quote * 2) + self.name_quote
+        return quoted(name, self.name_quote)
 
     def literal(self, value: object) -> str:
-        """A cursor's position or a chunk's bound. Never text, so nothing here needs escaping."""
+        """A cursor's position or a chunk's bound. Not text, so nothing here needs escaping."""
         if isinstance(value, datetime):
             return f"TIMESTAMP '{value.isoformat(' ')}'"
         if isinstance(value, date):

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 
 from tableferry.endpoint import SCHEMES, Endpoint
 from tableferry.errors import UsageError, suggest
-from tableferry.targets.base import Target, TargetOptions
+from tableferry.targets.base import Target
 
 _TARGETS = {
     "duckdb": "duckdb:DuckDBTarget",
@@ -25,7 +25,3 @@ def target_class(endpoint: Endpoint) -> type[Target]:
         )
     found: type[Target] = resolve_name(f"{__name__}.{_TARGETS[endpoint.kind]}")
     return found
-
-
-def open_target(endpoint: Endpoint, options: TargetOptions) -> Target:
-    return target_class(endpoint)(endpoint, options)

@@ -13,19 +13,12 @@ import pyarrow.parquet as pq
 from tableferry.endpoint import resolve
 from tableferry.schema import parse_type
 from tableferry.targets import target_class
+from tests.marks import needs_among
 from tests.targets.destination import FEATURES, unique
 
 ITEMS = {"id": "integer", "item": "text"}
 
-
-def needs(*features):
-    assert set(features) <= FEATURES.keys()
-
-    def mark(test):
-        test.needs = set(features)
-        return test
-
-    return mark
+needs = needs_among(FEATURES)
 
 
 def for_each(cases):

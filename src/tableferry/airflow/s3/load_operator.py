@@ -15,6 +15,7 @@ from tableferry.airflow.lineage import Flow, Place
 from tableferry.endpoint import Endpoint
 from tableferry.errors import SourceError, TableferryError, UsageError
 from tableferry.progress import Cancel
+from tableferry.schema import quoted
 
 if TYPE_CHECKING:
     from tableferry.airflow.s3.warehouse import ByDataApi, BySql
@@ -97,7 +98,7 @@ class S3ToRedshiftOperator(FerryOperator):
                 target = self._as_redshift(target)
             warehouse = BySql(target, cancel)
         names = [*_names(self.schema or ""), *_names(self.table)]
-        table, aws = ".".join(map(_quoted, names)), AwsSession(self.aws_conn_id, self.verify)
+        table, aws = ".".join(map(quoted, names)), AwsSession(self.aws_conn_id, self.verify)
         before, after = self._around_the_copy(warehouse, names, table)
         with ExitStack() as manifests:
             copies = self._copies(S3(aws, SourceError), aws, _STAGED if self.method == "UPSERT" else table, manifests)
@@ -124,7 +125,7 @@ class S3ToRedshiftOperator(FerryOperator):
         keys = keys or warehouse.texts(_PRIMARY_KEY.format(schema, literal(names[-1].lower())))
         if not keys:
             raise UsageError(f"{table} has no primary key. Name its key columns in upsert_keys.")
-        same = " AND ".join(f"{_quoted(names[-1])}.{key} = {_STAGED}.{key}" for key in map(_quoted, keys))
+        same = " AND ".join(f"{quoted(names[-1])}.{key} = {_STAGED}.{key}" for key in map(quoted, keys))
         return [f"CREATE TEMP TABLE {_STAGED} (LIKE {table} INCLUDING DEFAULTS)"], [
             f"DELETE FROM {table} USING {_STAGED} WHERE {same}",
             f"INSERT INTO {table} SELECT * FROM {_STAGED}",
@@ -139,7 +140,7 @@ class S3ToRedshiftOperator(FerryOperator):
 
         key, options = Location(self.s3_bucket, self.s3_key), " ".join(self.copy_options)
         if self.column_list:
-            table += f" ({', '.join(_quoted(name) for column in self.column_list for name in _names(column))})"
+            table += f" ({', '.join(quoted(name) for column in self.column_list for name in _names(column))})"
         allowed = "" if has_option(options, "IAM_ROLE|CREDENTIALS|ACCESS_KEY_ID") else _authorization(s3, aws)
         copies = []
         for batch in plan_batches(s3, key, options):
@@ -173,8 +174,4 @@ def _authorization(s3: S3, aws: AwsSession) -> str:
 
 def _names(typed: str) -> list[str]:
     """The parts of a name as SQL reads it, which is how the stock operator passes it on."""
-    return [quoted.replace('""', '"') or bare.strip().lower() for quoted, bare in _NAME.findall(typed)]
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+    return [inside.replace('""', '"') or bare.strip().lower() for inside, bare in _NAME.findall(typed)]

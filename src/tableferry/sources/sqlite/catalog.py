@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tableferry.schema import Column, Table, Type
+from tableferry.schema import Column, Table, Type, quoted
 from tableferry.sources.base import Entry
 from tableferry.sources.sqlite.snapshot import execute
 from tableferry.sources.sqlite.types import has_real_affinity, hinted_type, type_without_values
@@ -31,17 +31,13 @@ class TableDetail:
     rowid: str | None = None  # a name for the rowid that no column hides
 
 
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def entries(connection: sqlite3.Connection, schema: str | None) -> list[Entry]:
     if schema is not None:
         known = {name.lower(): name for _, name, _ in execute(connection, "PRAGMA database_list")}
         if (schema := known.get(schema.lower())) is None:
             return []
         schema = None if schema == "main" else schema  # so that users and main.users are one entry
-    prefix = quote(schema or "main")
+    prefix = quoted(schema or "main")
     listed = execute(
         connection,
         f"""SELECT name, type, rootpage FROM {prefix}.sqlite_master
@@ -55,7 +51,7 @@ def entries(connection: sqlite3.Connection, schema: str | None) -> list[Entry]:
 
 
 def root_pages(connection: sqlite3.Connection, schema: str | None) -> dict[str, int]:
-    statement = f"SELECT name, rootpage FROM {quote(schema or 'main')}.sqlite_master WHERE type IN ('table', 'view')"
+    statement = f"SELECT name, rootpage FROM {quoted(schema or 'main')}.sqlite_master WHERE type IN ('table', 'view')"
     return {name: root_page or 0 for name, root_page in execute(connection, statement)}
 
 
@@ -112,4 +108,4 @@ def storage_of(table: Table) -> TableDetail:
 
 
 def _pragma(connection: sqlite3.Connection, schema: str | None, pragma: str, name: str) -> Sequence[Any]:
-    return execute(connection, f"PRAGMA {quote(schema or 'main')}.{pragma}({quote(name)})").fetchall()
+    return execute(connection, f"PRAGMA {quoted(schema or 'main')}.{pragma}({quoted(name)})").fetchall()

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from tableferry.errors import Refused, UsageError
-from tableferry.schema import TEXT, TEXTS, Column, Kind, Type
+from tableferry.schema import TEXT, TEXTS, Column, Kind, Type, quoted
 from tableferry.targets.base import Landing, StoredColumn
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Dialect(ABC):
         return cls.fold_case(name) if _PLAIN_NAME.fullmatch(name) else name
 
     def quote(self, name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
+        return quoted(name)
 
     def table(self, name: str) -> str:
         return f"{self.quote(self.schema)}.{self.quote(name)}"
