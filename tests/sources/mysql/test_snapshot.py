@@ -115,6 +115,10 @@ def test_a_table_truncated_after_the_snapshot_is_not_read_as_empty(bank, use_rea
         ("BIGINT", "seq * seq * seq"),
         ("BIGINT", "IF(seq = 1, -9223372036854775807, IF(seq > 19000, 9000000000000000000 + seq, seq))"),
         ("BIGINT UNSIGNED", "IF(seq % 2, seq, 18446744073709551615 - seq + 2)"),
+        ("CHAR(32)", "MD5(seq)"),
+        ("VARCHAR(36) CHARACTER SET latin1", "UPPER(MD5(seq))"),
+        ("VARCHAR(20) COLLATE utf8mb4_bin", "CONCAT('O''Neil\\\\', LPAD(seq, 9, '0'))"),
+        ("BINARY(16)", "UNHEX(MD5(seq))"),
     ],
 )
 def test_chunks_hold_each_row_once_and_are_even_despite_gaps(db, use_reader, declared, key):
@@ -127,3 +131,32 @@ def test_chunks_hold_each_row_once_and_are_even_despite_gaps(db, use_reader, dec
         assert [value for part in parts for value in part] == values(source)
     assert len(parts) == 4
     assert max(map(len, parts)) < 1.5 * 5000
+
+
+@pytest.mark.parametrize(
+    "collation",
+    ["utf8mb4_danish_ci", "utf8mb4_czech_ci", "utf8mb4_estonian_ci", "utf8mb4_nopad_bin", "latin1_german2_ci"],
+)
+@pytest.mark.parametrize(("declared", "indexed"), [("CHAR(4)", "id"), ("VARCHAR(12)", "id"), ("VARCHAR(12)", "id(2)")])
+def test_chunks_of_a_text_key_hold_each_row_once_in_any_collation(db, collation, declared, indexed):
+    letters = ", ".join(
+        f"ELT(1 + CRC32(seq + {n}e6) % 11, 'a', 'a', 'c', 'h', 't', 'z', 'Z', '0', 'ä', ' ', '\t')" for n in range(4)
+    )
+    db.run(
+        f"CREATE TABLE t (n INT, id {declared} COLLATE {collation}, PRIMARY KEY ({indexed}, n))",
+        f"INSERT INTO t SELECT seq, LEFT(CONCAT({letters}), seq % 5) FROM seq_1_to_5000",
+        "ANALYZE TABLE t",
+    )
+    with db.source() as source:
+        selection = select(source)
+        chunks = source.split(selection, 12)
+        rows = [n for chunk in chunks or [None] for n in read(source, replace(selection, chunk=chunk))["n"].to_pylist()]
+    assert sorted(rows) == list(range(1, 5001))
+
+
+@pytest.mark.parametrize("declared", ["INT", "CHAR(1)", "VARBINARY(9)"])
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_table_of_one_key_or_none_is_not_split(db, declared, rows):
+    db.run(f"CREATE TABLE t (id {declared} PRIMARY KEY)", f"INSERT INTO t SELECT 7 LIMIT {rows}")
+    with db.source() as source:
+        assert source.split(select(source), 4) == []

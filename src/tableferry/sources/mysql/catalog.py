@@ -55,7 +55,7 @@ _RESULT_TYPES = {
 class Storage:
     """A table's `detail`."""
 
-    integer_key: str | None  # the first column of the primary key, if ranges of it can be read apart
+    ordered_by: Column | None  # the first column of the primary key, if the rows are stored in its order
     size: int  # in bytes
 
 
@@ -100,7 +100,7 @@ def _describe_in(session: Session, schema: str, names: list[str]) -> list[Table]
 
     storage = by_table("TABLES", ["ENGINE", "TABLE_ROWS", "DATA_LENGTH"])
     column_rows = by_table("COLUMNS", _COLUMN_FACTS)
-    keys = by_table("STATISTICS", ["SEQ_IN_INDEX", "COLUMN_NAME"], also="INDEX_NAME = 'PRIMARY'")
+    keys = by_table("STATISTICS", ["SEQ_IN_INDEX", "COLUMN_NAME", "SUB_PART"], also="INDEX_NAME = 'PRIMARY'")
     # MariaDB's JSON is text with a check.
     checks = by_table("CHECK_CONSTRAINTS", ["CHECK_CLAUSE"], "CONSTRAINT_SCHEMA") if session.is_mariadb else {}
 
@@ -110,7 +110,8 @@ def _describe_in(session: Session, schema: str, names: list[str]) -> list[Table]
         clauses = {clause for (clause,) in checks.get(name, [])}
         columns = tuple(_catalog_column(row, clauses) for row in _in_order(column_rows[name]))
         by_name = {column.name: column for column in columns}
-        key = tuple(part for (part,) in _in_order(keys[name]))
+        key_parts = _in_order(keys[name])
+        key = tuple(part for part, _ in key_parts)
         key = key if all(part in by_name for part in key) else ()
         notes = notes_on(columns)
         if engine is not None and engine not in _ENGINES_WITH_SNAPSHOTS:
@@ -118,9 +119,9 @@ def _describe_in(session: Session, schema: str, names: list[str]) -> list[Table]
                 f"The {engine} engine has no snapshots: this table is read as it is when its turn comes, "
                 "and its writers may have to wait for the read.",
             )
-        leading = by_name[key[0]].detail if key and engine == "InnoDB" else None
-        is_integer = isinstance(leading, Declared) and leading.name.endswith("int")
-        detail = Storage(key[0] if is_integer else None, int(size or 0))
+        # In some collations, MariaDB misses rows in a range of an index that holds only the start of each value.
+        is_ordered = key and engine == "InnoDB" and key_parts[0][1] is None
+        detail = Storage(by_name[key[0]] if is_ordered else None, int(size or 0))
         tables.append(
             Table(
                 name, columns, schema, key, rows and int(rows), notes=notes, detail=detail, estimated_bytes=detail.size

@@ -80,21 +80,12 @@ class MySQLSource(SqlSource):
 
     def split(self, selection: Selection, count: int) -> list[str]:
         table = selection.table
-        if count < 2 or not isinstance(table.detail, catalog.Storage) or table.detail.integer_key is None:
+        if count < 2 or not isinstance(table.detail, catalog.Storage) or (key := table.detail.ordered_by) is None:
             return []
-        key, relation = self.quote(table.detail.integer_key), self.relation(table)
+        name = self.quote(key.name)
         with self._pool.connection() as session:
-
-            def estimate(ranges: Sequence[chunks.Range]) -> list[int]:
-                probe = f"SELECT 1 FROM {relation} FORCE INDEX (PRIMARY) WHERE {key} BETWEEN"
-                probes = " UNION ALL ".join(f"{probe} {low} AND {high - 1}" for low, high in ranges)
-                return catalog.estimate_rows(session, probes)[: len(ranges)]
-
-            ((least, most),) = session.texts([f"MIN({key})", f"MAX({key})"], f"FROM {relation}")
-            if least == most:
-                return []
-            bounds = chunks.find_bounds((int(least), int(most) + 1), table.estimated_rows or 0, count, estimate)
-        return self.ranges(key, bounds)
+            index = chunks.Index(session, self.relation(table), name, table.estimated_rows or 0)
+            return self.ranges(name, index.bounds(types.declared_type(key), count))
 
     def read(self, selection: Selection) -> Batches:
         from tableferry.sources.mysql import plain, tuned
@@ -133,6 +124,8 @@ class MySQLSource(SqlSource):
             return session.rows(statement)
 
     def literal(self, value: object) -> str:
+        if isinstance(value, str | bytes):
+            return chunks.literal(value)
         if isinstance(value, datetime) and value.tzinfo is not None:
             value = value.astimezone(UTC).replace(tzinfo=None)  # the session's zone
         return super().literal(value)
