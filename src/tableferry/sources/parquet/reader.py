@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,6 +33,10 @@ class Part:
     int96: frozenset[str]  # the columns that hold Impala's and Spark's old timestamps
     partition: Mapping[str, str | None] = field(default_factory=dict)
 
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(self.schema.names)
+
 
 @contextmanager
 def reading(what: str) -> Iterator[None]:
@@ -55,18 +60,19 @@ def common_columns(name: str, parts: Sequence[Part]) -> tuple[Column, ...]:
         unified = pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:
         raise SourceError(f"The files of {name} do not make one table: {error}. Copy them separately.") from None
+    stored = set(unified.names)
+    everywhere = stored.intersection(*(part.names for part in parts))
     columns = [
-        Column(f.name, logical_type(f.type), str(f.type), f.nullable or any(f.name not in s.names for s in schemas))
-        for f in unified
+        Column(f.name, logical_type(f.type), str(f.type), f.nullable or f.name not in everywhere) for f in unified
     ]
-    for key in dict.fromkeys(key for part in parts for key in part.partition if key not in unified.names):
+    for key in dict.fromkeys(key for part in parts for key in part.partition if key not in stored):
         values = {value for part in parts if (value := part.partition.get(key)) is not None}
         columns.append(Column(key, layout.partition_type(values), "partition"))
     return tuple(columns)
 
 
 def read_part(part: Part, groups: Sequence[int], columns: Sequence[Column]) -> Batches:
-    names = [column.name for column in columns if column.name in part.schema.names]
+    names = [column.name for column in columns if column.name in part.names]
     old = [name for name in names if name in part.int96]
     with reading(part.file.shown), closing(part.file.open()) as file:
         parquet, in_nanoseconds = _open(file, "us"), _open(file, "ns") if old else None
@@ -102,7 +108,8 @@ def _inspect(file: File) -> Part:
 def _read_group(parquet: pq.ParquetFile, group: int, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     # By number, because a name with a dot would be taken for a struct's field. Counting rows takes one column.
     tops = [path[0] for path in parquet.reader.column_paths]
-    leaves = [index for index, top in enumerate(tops) if top in names] or [0]
+    wanted = set(names)
+    leaves = [index for index, top in enumerate(tops) if top in wanted] or [0]
     facts = parquet.metadata.row_group(group)
     rows_left, bytes_left = facts.num_rows, sum(facts.column(leaf).total_uncompressed_size for leaf in leaves)
     for batch in parquet.reader.iter_batches(_FEW_ROWS, [group], column_indices=leaves, use_threads=False):
@@ -137,7 +144,7 @@ def _with_nanoseconds(
 
 def _array(part: Part, batch: pa.RecordBatch, column: Column) -> pa.Array:
     try:
-        if column.name in part.schema.names:
+        if column.name in part.names:
             return to_logical(batch[column.name], column.type)
         value = convert(pa.array([part.partition.get(column.name)], pa.string()), TEXT, column.type)
         return pa.repeat(value[0], batch.num_rows)
