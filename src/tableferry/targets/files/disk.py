@@ -5,11 +5,16 @@ import errno
 import os
 import shutil
 import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 _CURRENT_FOLDER = -100
 _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
 _SET_ASIDE = "old"
+_SYNC_SECONDS = 0.1
 
 
 def write_durably(path: Path, data: bytes) -> None:
@@ -17,6 +22,25 @@ def write_durably(path: Path, data: bytes) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+@contextmanager
+def syncing(descriptor: int) -> Iterator[None]:
+    """Makes what the block writes durable. The disk works meanwhile, so that little is left to wait for at the end."""
+    written = threading.Event()
+
+    def keep_up() -> None:
+        while not written.wait(_SYNC_SECONDS):
+            os.fsync(descriptor)
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            syncs = thread.submit(keep_up)
+            yield
+        finally:
+            written.set()
+    syncs.result()  # the system reports a failed write only once
+    os.fsync(descriptor)
 
 
 def link(source: str, destination: str) -> None:

@@ -69,9 +69,8 @@ class _LocalStaging(Staging):
 
     @contextmanager
     def create(self, name: str) -> Iterator[Any]:
-        with pa.OSFile(os.fspath(self._unpublished(name)), "wb") as file:
+        with pa.OSFile(os.fspath(self._unpublished(name)), "wb") as file, disk.syncing(file.fileno()):
             yield file
-            os.fsync(file.fileno())
 
     def open(self, name: str) -> AbstractContextManager[Any]:
         return _open(self._unpublished(name))
