@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,8 +16,11 @@ from tableferry.batches import evened
 from tableferry.errors import TableferryError
 
 # DuckDB would otherwise take 80% of the machine's memory before it spills to disk.
-_MEGABYTES = 256
+_MEGABYTES = 184
 _MEGABYTES_A_THREAD = 48
+# Each thread holds a few blocks of every column, and cannot spill them. The usual limit has room for some columns.
+_BYTES_A_COLUMN = 750_000
+_USUAL_COLUMNS = 64
 # DuckDB scans this many rows at once, whatever their size.
 VECTOR_ROWS = 2048
 SCAN_BYTES = 32 << 20
@@ -53,11 +56,36 @@ def memory_bytes(threads: int) -> int:
     return (_MEGABYTES + _MEGABYTES_A_THREAD * threads) * 1_000_000
 
 
+def width_bytes(columns: int, threads: int) -> int:
+    """What a wide table needs on top of the usual limit."""
+    return max(0, columns - _USUAL_COLUMNS) * threads * _BYTES_A_COLUMN
+
+
+def sets_limit(parameters: Collection[str]) -> bool:
+    return not {"memory_limit", "max_memory"}.isdisjoint(parameters)
+
+
+def raise_limit(connection: duckdb.DuckDBPyConnection, wanted: int) -> None:
+    """But not past what DuckDB would allow itself on this machine."""
+    with duckdb.connect() as unlimited, connection.cursor() as cursor:
+        cursor.execute(f"SET memory_limit = '{max(_limit_of(cursor), min(wanted, _limit_of(unlimited)))}B'")
+
+
+def _limit_of(connection: duckdb.DuckDBPyConnection) -> int:
+    return int(connection.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0])
+
+
 def settings(threads: int) -> dict[str, str]:
     return {
         "threads": str(threads),
         "memory_limit": f"{memory_bytes(threads)}B",
         "autoinstall_known_extensions": "false",
+        # A row group is written as it fills, while it is still in the processor's cache.
+        "write_buffer_row_group_count": "1",
+        # Packing long values takes most of a load, on one core, and to read one of them DuckDB unpacks 2,048.
+        "zstd_min_string_length": str(2**31 - 1),
+        # A commit that is followed by a checkpoint need not go to the log first.
+        "auto_checkpoint_skip_wal_threshold": "0",
     }
 
 

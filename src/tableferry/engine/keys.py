@@ -25,7 +25,7 @@ def require_distinct_keys(route: Route, context: Context) -> None:
         ways.append(route.cursor)
     columns = [way.target for way in ways]
     streams = Shaper(route, source, context.ends.target, context.cancel).streams(ways=ways)
-    with open_scratch(context.job.workers, context.cancel) as scratch:
+    with open_scratch(context.job.workers, len(ways), context.cancel) as scratch:
         scratch.run(
             f"""CREATE TABLE twice AS SELECT {listed(len(ways))} FROM source_keys WHERE {not_null}
                 GROUP BY ALL HAVING count(*) > 1 LIMIT 1""",

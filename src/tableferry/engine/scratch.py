@@ -121,13 +121,13 @@ def _comparable_stream(stream: Iterable[pa.RecordBatch], columns: Sequence[Colum
 
 
 @contextmanager
-def open_scratch(threads: int, cancel: Cancel) -> Iterator[Scratch]:
+def open_scratch(threads: int, columns: int, cancel: Cancel) -> Iterator[Scratch]:
     with temporary_folder() as folder:
-        settings = duck.settings(threads) | {
-            "memory_limit": f"{_MEGABYTES + _MEGABYTES_A_THREAD * threads}MB",
-            "temp_directory": str(folder),
-        }
+        limit = (_MEGABYTES + _MEGABYTES_A_THREAD * threads) * 1_000_000
+        settings = duck.settings(threads) | {"memory_limit": f"{limit}B", "temp_directory": str(folder)}
         with duckdb.connect(config={**settings}) as connection, cancel.interrupting(connection.interrupt):
             # A job's --where is run here too, and must reach no file.
             connection.execute("SET enable_external_access = false")
+            if more := duck.width_bytes(columns, threads):
+                duck.raise_limit(connection, limit + more)
             yield Scratch(connection)

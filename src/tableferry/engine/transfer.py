@@ -54,7 +54,7 @@ class Transfer:
                 from tableferry.engine.incremental import Increment
                 from tableferry.engine.scratch import open_scratch
 
-                scratch = stack.enter_context(open_scratch(context.job.workers, context.cancel))
+                scratch = stack.enter_context(open_scratch(context.job.workers, len(route.ways), context.cancel))
                 self._increment = Increment(route, self._shaper, target, scratch)
                 context.ends.source.remarks(route.table)  # those were of the key scan
             streams = self._shaper.streams(self._increment.selection if self._increment else None)

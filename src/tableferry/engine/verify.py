@@ -72,7 +72,7 @@ def _verify_table(context: Context, chosen: Chosen, stored: Stored) -> TableVeri
 
 def _compare(route: Route, context: Context, read: Reader, rules: Rules) -> TableVerification:
     shaper = Shaper(route, context.ends.source, context.ends.target, context.cancel)
-    with open_scratch(context.job.workers, context.cancel) as scratch:
+    with open_scratch(context.job.workers, len(route.ways), context.cancel) as scratch:
         result = Comparison(route, shaper, read, scratch, rules).run()
     context.cancel.check()
     return result

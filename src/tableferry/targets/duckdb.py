@@ -6,11 +6,12 @@ import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from itertools import groupby, pairwise
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from itertools import chain, groupby, islice, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import duckdb
+import pyarrow as pa
 
 from tableferry import duck, schema
 from tableferry.endpoint import Endpoint
@@ -18,7 +19,7 @@ from tableferry.errors import TargetError
 from tableferry.schema import TEXT, TEXTS, Column, Kind, Type, arrow_schema
 from tableferry.streams import merged
 from tableferry.targets.base import Landing, Stage, Stored, StoredColumn, TargetOptions
-from tableferry.targets.duckdb_file import Memory, open_target
+from tableferry.targets.duckdb_file import Tuner, open_target
 from tableferry.targets.sql import Dialect, Session, SqlTarget
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from tableferry.targets.base import Streams
 
 _INCOMING = "tableferry_incoming"
+_LONG_ROW_BYTES = 4096
+_KEEP_ORDER = "RESET SESSION preserve_insertion_order"
+_ANY_ORDER = "SET SESSION preserve_insertion_order = false"
 
 
 class DuckDBDialect(Dialect):
@@ -111,10 +115,11 @@ class DuckDBDialect(Dialect):
 
 
 class DuckDBSession(Session):
-    def __init__(self, connection: duckdb.DuckDBPyConnection, dialect: DuckDBDialect, memory: Memory | None) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, dialect: DuckDBDialect, tuner: Tuner | None) -> None:
         self._connection = connection
-        self._memory = memory
+        self._tuner = tuner
         self._dialect = dialect
+        self._loaded_bytes = 0
 
     def run(self, statement: str, parameters: Sequence[object] = ()) -> int:
         try:
@@ -128,6 +133,11 @@ class DuckDBSession(Session):
     def rows(self, statement: str, parameters: Sequence[object] = ()) -> list[Sequence[Any]]:
         with _errors():
             return list(self._connection.execute(statement, parameters).fetchall())
+
+    def commit(self) -> None:
+        loaded, self._loaded_bytes = self._loaded_bytes, 0
+        with _errors(), self._tuner.committing(loaded) if self._tuner else nullcontext():
+            super().commit()
 
     def rollback(self) -> None:
         with _errors(), suppress(duckdb.TransactionException):  # a failed commit has ended the transaction already
@@ -151,9 +161,19 @@ class DuckDBSession(Session):
     def load(self, table: str, columns: Sequence[StoredColumn], streams: Streams) -> None:
         (insert,) = self._dialect.describe_load(table, columns)
         with closing(merged(streams)) as batches, _errors():
-            watched = self._memory.watching(table, batches) if self._memory else batches
-            with duck.reading(self._connection, _INCOMING, arrow_schema(columns), watched):
+            first = list(islice(batches, 1))
+            # Keeping an order costs a copy of each row, and several streams have none to keep. But without an order,
+            # a thread that fills no row group copies its rows too, and long rows are by then on disk.
+            in_order = len(streams) == 1 or any(batch.nbytes > _LONG_ROW_BYTES * batch.num_rows for batch in first)
+            self._connection.execute(_KEEP_ORDER if in_order else _ANY_ORDER)
+            with duck.reading(self._connection, _INCOMING, arrow_schema(columns), self._watched(table, first, batches)):
                 self._connection.execute(insert)
+
+    def _watched(self, table: str, first: list[pa.RecordBatch], rest: Iterator[pa.RecordBatch]) -> Batches:
+        batches = chain((first.pop() for _ in range(len(first))), rest)
+        for batch in self._tuner.watching(table, batches) if self._tuner else batches:
+            self._loaded_bytes += batch.nbytes
+            yield batch
 
     def read(self, statement: str, columns: Sequence[Column]) -> Batches:
         with _errors():
@@ -175,7 +195,7 @@ class DuckDBTarget(SqlTarget):
         super().__init__(endpoint, options)
         self.concurrency = min(self.concurrency, options.workers)
         self._open_lock = threading.Lock()
-        self._memory: Memory | None = None  # only where the limit is ours to change
+        self._tuner: Tuner | None = None  # only where the settings are ours to change
         self._database = endpoint.borrowed or (endpoint.opener and endpoint.opener())
         self._is_new = endpoint.path is not None and not endpoint.path.exists()
         name = options.schema or "main"
@@ -191,7 +211,7 @@ class DuckDBTarget(SqlTarget):
     def connect(self) -> Session:
         # A cursor is a connection of its own, so a caller's transaction and settings are never touched.
         with _errors():
-            return DuckDBSession(self._open().cursor(), self.dialect, self._memory)
+            return DuckDBSession(self._open().cursor(), self.dialect, self._tuner)
 
     def inspect(self, names: Sequence[str]) -> list[Stored]:
         if self._database is None:
@@ -201,21 +221,19 @@ class DuckDBTarget(SqlTarget):
 
     @contextmanager
     def stage(self, landing: Landing) -> Iterator[Stage]:
-        if not landing.creates and self._memory is not None:
-            with _errors():
-                longest = max((group.vector_bytes for group in self._long_groups(landing.name)), default=0)
-                self._memory.make_room(self.dialect.table(landing.name), longest)
+        groups = [] if landing.creates or self._tuner is None else self._long_groups(landing.name)
+        width = max(len(landing.columns), len(landing.stored.columns or ()))
+        self._make_room(landing.name, width, max((group.vector_bytes for group in groups), default=0))
         with super().stage(landing) as stage:
             yield stage
 
     def read(self, name: str, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
         has_strings = any(column.type.kind in (*TEXTS, Kind.BINARY) for column in columns)
-        if not (groups := self._long_groups(name) if has_strings else []):
+        groups = self._long_groups(name) if has_strings else []
+        self._make_room(name, len(columns), max((group.stretch_bytes for group in groups), default=0))
+        if not groups:
             yield from super().read(name, columns, since)
             return
-        if self._memory is not None:
-            with _errors():
-                self._memory.make_room(self.dialect.table(name), max(group.stretch_bytes for group in groups))
         select = f"SELECT {', '.join(map(self.dialect.readable, columns))} FROM {self.dialect.table(name)}"
         with self.sessions.connection() as session:
             session.begin([])  # so that all the stretches are of one moment
@@ -224,6 +242,13 @@ class DuckDBTarget(SqlTarget):
                     yield from session.read(f"{select} WHERE rowid >= {start} AND rowid < {end}", columns)
             finally:
                 session.rollback()
+
+    def _make_room(self, name: str, columns: int, vector_bytes: int) -> None:
+        with _errors():
+            self._open()
+            if self._tuner is not None:
+                self._tuner.fit_columns(self.dialect.table(name), columns)
+                self._tuner.fit_rows(self.dialect.table(name), vector_bytes)
 
     def _long_groups(self, name: str) -> list[duck.LongGroup]:
         with _errors(), self._open().cursor() as cursor:
@@ -255,8 +280,7 @@ class DuckDBTarget(SqlTarget):
                 self._database = open_target(
                     self.endpoint.path, self.endpoint.parameters, self.options.read_only, self.options.workers
                 )
-                if not self.endpoint.parameters.keys() & {"memory_limit", "max_memory"}:
-                    self._memory = Memory(self._database, self.options.workers)
+                self._tuner = Tuner(self._database, self.options.workers, self.endpoint.parameters)
             database: duckdb.DuckDBPyConnection = self._database
             return database
 

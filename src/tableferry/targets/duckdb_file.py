@@ -1,4 +1,4 @@
-"""Looking after a DuckDB file that we open ourselves: making it, clearing up beside it, and the memory that it gets."""
+"""Looking after a DuckDB file that we open ourselves: making it, clearing up beside it, and its settings."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import logging
 import os
 import shutil
 import threading
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,8 +20,7 @@ from tableferry.errors import TargetError
 _DRAFT = ".tableferry-"
 _HEADROOM = 1.25  # for blocks that the values do not fill
 _STEP_BYTES = 128 << 20
-# To read one row that zstd has packed, DuckDB unpacks all 2,048.
-_MOST_PACKED_BYTES = 128 << 20
+_MOST_LOGGED_BYTES = 16 << 20  # DuckDB's own threshold for a checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -72,28 +71,48 @@ def _errors(path: Path) -> Iterator[None]:
         raise TargetError(f"Cannot make {path}: {cause}. Check the folder's permissions and free space.") from None
 
 
-class Memory:
-    """DuckDB holds 2,048 rows at once whatever their size, and cannot spill them. So long rows raise our limit."""
+class Tuner:
+    """DuckDB plans by the number of rows, whatever their size. This fits its settings to long and wide ones."""
 
-    def __init__(self, database: duckdb.DuckDBPyConnection, threads: int) -> None:
+    def __init__(self, database: duckdb.DuckDBPyConnection, threads: int, users_settings: Collection[str]) -> None:
         self._database = database
         self._threads = threads
+        self._may_raise_limit = not duck.sets_limit(users_settings)
         self._lock = threading.Lock()
-        self._held: dict[str, int] = {}
+        self._for_columns: Counter[str] = Counter()  # bytes, by table
+        self._for_rows: Counter[str] = Counter()
 
-    def make_room(self, table: str, vector_bytes: int) -> None:
+    @contextmanager
+    def committing(self, loaded_bytes: int) -> Iterator[None]:
+        """Has a large commit go straight into the file. Long rows would be written twice: first to the log."""
+        if loaded_bytes <= _MOST_LOGGED_BYTES:
+            yield
+            return
+        with self._lock, self._database.cursor() as cursor:
+            ((usual,),) = cursor.sql("SELECT current_setting('checkpoint_threshold')").fetchall()
+            cursor.execute("SET checkpoint_threshold = '0B'")
+            try:
+                yield
+            finally:
+                with suppress(duckdb.Error):  # a failed checkpoint closes the database, and its error says why
+                    cursor.execute("SET checkpoint_threshold = ?", [usual])
+
+    def fit_columns(self, table: str, count: int) -> None:
         with self._lock:
-            if vector_bytes <= max(duck.SCAN_BYTES, self._held.get(table, 0)):
-                return
-            if not self._held:
-                log.info("The rows are long, and DuckDB holds 2,048 at once, so it may take more memory than usual.")
-            self._held[table] = vector_bytes + min(vector_bytes, _STEP_BYTES)
-            wanted = duck.memory_bytes(self._threads) + int(_HEADROOM * sum(self._held.values()))
-            with duckdb.connect() as unlimited, self._database.cursor() as cursor:
-                limit = max(_limit_of(cursor), min(wanted, _limit_of(unlimited)))
-                cursor.execute(f"SET memory_limit = '{limit}B'")
-                if vector_bytes > _MOST_PACKED_BYTES:
-                    cursor.execute("SET disabled_compression_methods = 'zstd'")
+            if (needed := duck.width_bytes(count, self._threads)) > self._for_columns[table]:
+                self._for_columns[table] = needed
+                self._raise_limit()
+
+    def fit_rows(self, table: str, vector_bytes: int) -> None:
+        """DuckDB holds 2,048 rows at once and cannot spill them, so long rows raise our limit."""
+        with self._lock:
+            if self._may_raise_limit and vector_bytes > max(duck.SCAN_BYTES, self._for_rows[table] / _HEADROOM):
+                if not self._for_rows:
+                    log.info(
+                        "The rows are long, and DuckDB holds 2,048 at once, so it may take more memory than usual."
+                    )
+                self._for_rows[table] = int(_HEADROOM * (vector_bytes + min(vector_bytes, _STEP_BYTES)))
+                self._raise_limit()
 
     def watching(self, table: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Makes room for each batch before DuckDB gets it."""
@@ -102,12 +121,13 @@ class Memory:
         for batch in batches:
             recent.append((batch.num_rows, batch.nbytes))
             rows, size = rows + recent[-1][0], size + recent[-1][1]
-            self.make_room(table, size)
+            self.fit_rows(table, size)
             while rows - recent[0][0] >= duck.VECTOR_ROWS:
                 oldest = recent.popleft()
                 rows, size = rows - oldest[0], size - oldest[1]
             yield batch
 
-
-def _limit_of(connection: duckdb.DuckDBPyConnection) -> int:
-    return int(connection.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0])
+    def _raise_limit(self) -> None:
+        if self._may_raise_limit:
+            at_once = (self._for_columns + self._for_rows).most_common(self._threads)
+            duck.raise_limit(self._database, duck.memory_bytes(self._threads) + sum(size for _, size in at_once))

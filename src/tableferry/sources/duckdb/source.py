@@ -45,6 +45,8 @@ class DuckDBSource(SqlSource):
         self._name = str(endpoint)
         self._lock = threading.Lock()  # a second statement would end the result that is being read
         self._cancels = 0
+        is_ours = endpoint.borrowed is None and endpoint.opener is None
+        self._may_raise_limit = is_ours and not duck.sets_limit(endpoint.parameters)
         if endpoint.kind == "duckdb" and endpoint.path is not None and not endpoint.path.is_file():
             raise SourceError(f"There is no file {endpoint}. Check the path.")
         with self._using(f"open {endpoint}"), ExitStack() as resources:
@@ -78,6 +80,9 @@ class DuckDBSource(SqlSource):
 
     def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:
         table = selection.table
+        if self._may_raise_limit and (more := duck.width_bytes(len(table.columns), _THREADS)):
+            with self._using(f"query {self._name}"):
+                duck.raise_limit(self._connection, duck.memory_bytes(_THREADS) + more)
         table = retyped(
             table, {c.name: TEXT for c in table.columns if c.name in as_text and columns.can_outgrow_its_type(c)}
         )

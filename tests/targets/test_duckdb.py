@@ -1,0 +1,56 @@
+"""The settings that a DuckDB file gets when tableferry opens it."""
+
+import random
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tableferry
+from tableferry.targets.duckdb_file import Tuner
+
+
+def write(folder, table):
+    pq.write_table(table, folder / "t.parquet")
+    return folder / "t.parquet"
+
+
+def query(path, statement):
+    with duckdb.connect(path) as connection:
+        return connection.sql(statement).fetchall()
+
+
+@pytest.mark.slow
+def test_a_table_of_many_columns_fits_in_the_memory_that_duckdb_is_given(tmp_path):
+    numbers = pa.arange(0, 20_000)
+    columns = {f"c{n}": numbers.cast(pa.string()) if n % 2 else numbers for n in range(700)}
+    source, target = write(tmp_path, pa.table(columns)), tmp_path / "copy.duckdb"
+    tableferry.copy(source, target, workers=2)
+    tableferry.copy(source, target, workers=2, mode="merge", key="c0")
+    assert tableferry.verify(source, target, workers=2).ok
+    tableferry.copy(target, f"{tmp_path}/back/", workers=2)
+    assert pq.read_table(next(tmp_path.glob("back/t/*.parquet"))) == pa.table(columns)
+
+
+@pytest.mark.parametrize(("parameters", "is_packed"), [("", False), ("?zstd_min_string_length=4096", True)])
+def test_long_values_are_packed_only_on_request(tmp_path, parameters, is_packed):
+    texts = [random.Random(n).randbytes(10_000).hex() for n in range(2000)]
+    target = tmp_path / "copy.duckdb"
+    tableferry.copy(write(tmp_path, pa.table({"body": texts})), f"duckdb:///{target}{parameters}")
+    assert query(target, "SELECT body FROM t") == [(text,) for text in texts]
+    assert (("ZSTD",) in query(target, "SELECT compression FROM pragma_storage_info('t')")) == is_packed
+
+
+def test_the_rows_of_one_stream_keep_their_order(tmp_path):
+    source, target = write(tmp_path, pa.table({"n": pa.arange(0, 1_000_000)})), tmp_path / "copy.duckdb"
+    tableferry.copy(source, target, query="SELECT n FROM t", name="t", workers=2)
+    assert query(target, "SELECT count(*), count(*) FILTER (n <> rowid) FROM t") == [(1_000_000, 0)]
+
+
+def test_a_large_commit_that_fails_leaves_the_checkpoint_threshold_as_it_was():
+    setting = "SELECT current_setting('checkpoint_threshold')"
+    with duckdb.connect(config={"checkpoint_threshold": "1GiB"}) as database:
+        with pytest.raises(KeyError), Tuner(database, 1, ()).committing(1 << 30):
+            raise KeyError
+        assert database.sql(setting).fetchall() == [("1.0 GiB",)]
