@@ -45,7 +45,8 @@ def start(server):
         "--default-time-zone=+02:00",  # not UTC, so that a reader that forgets the zone gets wrong values
         "--max-allowed-packet=256M",
         "--skip-log-bin",
-        "--innodb-buffer-pool-size=1G",
+        "--innodb-buffer-pool-size=2G",
+        "--innodb-old-blocks-time=0",  # one scan warms the cache, or a benchmark's first side pays for it
         "--innodb-flush-log-at-trx-commit=0",
         "--innodb-doublewrite=0",
         **as_server,

@@ -3,8 +3,8 @@
 import ctypes
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tableferry.batches import BATCH_BYTES
 from tableferry.decode import layout
@@ -12,6 +12,7 @@ from tableferry.decode import layout
 _FIRST_DATA_CAPACITY = 4096
 _LARGEST_DATA_CAPACITY = 2**31 - 1  # offsets have 32 bits
 _OFFSET_WIDTH = 4
+_FIRST_NON_ASCII = 0x80
 
 
 class InvalidText(ValueError):
@@ -168,8 +169,7 @@ class _Column:
 
     def _check_text(self, array: pa.Array, data: pa.Buffer) -> None:
         # One pass over all the bytes settles ASCII; only other text needs a look at each value.
-        whole = pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer((ctypes.c_int32 * 2)(0, data.size)), data])
-        if pc.string_is_ascii(whole)[0].as_py():
+        if np.frombuffer(data, np.uint8).max(initial=0) < _FIRST_NON_ASCII:
             return
         try:
             array.validate(full=True)
