@@ -82,12 +82,13 @@ def _doors():
 
 
 def _shapes():
-    for shape in ["sparse", "unicode", "readings", "wide", "documents", "gaps", "text_key", "no_key"]:
+    keys = ["gaps", "text_key", "no_key"]
+    for shape in ["sparse", "unicode", "readings", "wide", "documents", "links", "requests", *keys]:
         for source in SOURCES:
             yield Case("shapes", source, "duckdb", DLT, 2, shape=shape)
             peer = tools.CONNECTORX_UNSPLIT if shape == "text_key" else CONNECTORX
             yield Case("shapes", source, "parquet", peer, 1.5, shape=shape)
-    for shape in ["links", "requests"]:
+    for shape in ["ledger", "products"]:
         for source in SOURCES:
             yield Case("untuned", source, "duckdb", DLT, 2, shape=shape)
             yield Case("untuned", source, "parquet", CONNECTORX, 1.5, shape=shape)

@@ -102,7 +102,6 @@ _TABLES = [
     ),
     _table("text_key", 2_500_000, _everyday_columns(10), identity="md5(i::VARCHAR)", declared={"id": "VARCHAR(32)"}),
     _table("no_key", 2_500_000, _everyday_columns(10), key=None),
-    # Nothing was tuned on these two.
     _table("links", 6_000_000, [_random("from", 5_000_000), _random("to", 5_000_000), _timestamp("at")]),
     _table(
         "requests",
@@ -114,6 +113,33 @@ _TABLES = [
             f"(200 + 100 * {_random('status', 4)})::INTEGER",
             f"""concat('{{"note": "', {_phrase("note", ENGLISH, 30)}, '", "score": ', {_random("score", 100)}, '}}')""",
             f"CASE WHEN i % 7 = 1 THEN {_phrase('error', WORLDWIDE, 3)} END",
+        ],
+    ),
+    # Nothing was tuned on these two.
+    _table(
+        "ledger",
+        3_000_000,
+        [
+            "TIMESTAMP '2020-01-01' + to_seconds(i * 40)",
+            f"{_random('account', 20_000)}::INTEGER",
+            *(
+                f"(({_random(n, 10**11)} - 50_000_000_000) * 0.0001)::DECIMAL(15,4)"
+                for n in ("debit", "credit", "left")
+            ),
+            _one_of("currency", "EUR USD GBP JPY CHF"),
+            f"CASE WHEN i % 3 = 1 THEN DATE '2020-01-01' + {_random('cleared', 1500)}::INTEGER END",
+            f"concat('INV-', lpad({_random('invoice', 10**8)}::VARCHAR, 8, '0'))",
+        ],
+    ),
+    _table(
+        "products",
+        400_000,
+        [
+            *(_phrase(f"label{n}", ENGLISH, 1 + n % 4) for n in range(20)),
+            *_mostly_null([_phrase(f"local{n}", WORLDWIDE, 3) for n in range(8)]),
+            f"repeat({_phrase('story', ENGLISH, 12)}, 1 + {_random('length', 20)})",
+            "unhex(md5(i::VARCHAR))",
+            _double("weight"),
         ],
     ),
 ]
