@@ -117,10 +117,15 @@ _TAKES = dict.fromkeys(SWITCHES, "true or false") | {
 NAME_LISTS = ("columns", "exclude_columns", "key", "sort_key", "exclude")
 _BLANK = "; \t\r\n"  # at the end of a query
 # SQL's strings, quoted names and comments. Then a semicolon outside them, or a quote that is not closed.
-_SQL_PARTS = r"""(?sx) \b[eE]'(?:[^'\\]|\\.|'')*+' | %s | `[^`]*` | \[[^][`'"]*] | --[^\n\r]* | /\*.*?(?:\*/|\Z)
-    | (?<![\w$])(?P<tag>\$\w*\$).*?(?:(?P=tag)|\Z) | (?P<bare>[;'"`])"""
-# Whether a backslash escapes a quote depends on the database and its settings.
-_STRINGS = (r""" '[^']*' | "[^"]*" """, r""" '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" """)
+_SQL_PARTS = r"""(?sx) %s | '[^']*' | "[^"]*" | `[^`]*` | \[[^][`'"]*] | --[^\n\r]* | /\*.*?(?:\*/|\Z)
+    | (?P<bare>[;'"`])"""
+# What PostgreSQL, MySQL and Oracle each add to those.
+_DIALECT_PARTS = (
+    r""" \b[eE]'(?:[^'\\]|\\.|'')*+' | (?<![\w$])(?P<tag>\$\w*\$).*?(?:(?P=tag)|\Z)
+        | /\*(?:/\*.*?\*/|(?!\*/).)*+\*/ """,
+    r""" '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | \#[^\n]* """,
+    r""" \b[nN]?[qQ]'(?:\[.*?]|\{.*?}|\(.*?\)|<.*?>|(?P<mark>\S).*?(?P=mark))' """,
+)
 _FLAGS = {"name": "--as", "tables": "--table", "types": "--type"}
 
 
@@ -267,8 +272,7 @@ def _require_consistent(pick: Pick) -> None:
     for option, sql in {"where": pick.where, "query": pick.query and pick.query.rstrip(_BLANK)}.items():
         if sql and _ends_a_statement(sql):
             raise UsageError(
-                f"{flag(option)} has a semicolon outside quotes, and cannot hold a second statement. Remove it, or if "
-                "it is inside a string, write that string's quotes as ''."
+                f"{flag(option)} has a semicolon with more after it, and cannot hold a second statement. Remove it."
             )
     keeps_rows = pick.mode in ("merge", "append")
     rules = [
@@ -287,5 +291,7 @@ def _require_consistent(pick: Pick) -> None:
 
 def _ends_a_statement(sql: str) -> bool:
     """psycopg2 and several other drivers run whatever follows, even a COMMIT of our read-only transaction."""
-    readings = (re.finditer(_SQL_PARTS % strings, sql) for strings in _STRINGS)
-    return ";" in sql and any({part["bare"] for part in parts} - {None} == {";"} for parts in readings)
+    if ";" not in sql:
+        return False
+    readings = [{part["bare"] for part in re.finditer(_SQL_PARTS % own, sql)} - {None} for own in _DIALECT_PARTS]
+    return all(readings) and {";"} in readings

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 import tableferry
+from tableferry.job import make_job
 
 OPTIONS = {
     "-t ordrs": "no table 'ordrs'. Did you mean 'orders'?",
@@ -166,3 +167,17 @@ def test_a_table_is_never_copied_onto_itself(desk, postgres_url):
             assert database.execute(counts).fetchone() == (3, 1)
         finally:
             database.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        r"SELECT 'O\'Brien; D\'Arcy'",
+        r'SELECT "{\"a\":\"b;c\"}"',
+        "SELECT 1 # one; two\n",
+        "SELECT q'[it's; it's]' FROM dual",
+        "SELECT 1 /* a /* b */ ; */",
+    ],
+)
+def test_a_semicolon_in_any_dialects_string_or_comment_is_not_a_second_statement(query):
+    assert make_job({"query": query, "name": "q"}).picks[0].query.strip() == query.strip()
