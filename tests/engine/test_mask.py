@@ -3,10 +3,13 @@ import logging
 import uuid
 
 import psycopg
+import pyarrow as pa
 import pytest
 
 import tableferry
+from tableferry import schema
 from tableferry.decode.native import Loop
+from tableferry.engine import mask
 
 KEY = "a key for tests"
 
@@ -107,3 +110,9 @@ def test_the_clear_value_is_in_no_file_log_or_error(shop, caplog):
     written = b"".join(path.read_bytes() for path in (shop.folder / "out").rglob("*") if path.is_file())
     assert keyed("clear-marker").encode() in written
     assert "clear-marker" not in f"{caught.value}{caplog.text}{written}"
+
+
+def test_both_zeros_hash_alike(monkeypatch):
+    monkeypatch.setenv("TABLEFERRY_MASK_KEY", "k" * 32)
+    plus, minus = mask.hashed(pa.array([0.0, -0.0]), schema.FLOAT64, schema.FLOAT64).to_pylist()
+    assert plus == minus
