@@ -98,13 +98,26 @@ def test_a_date_in_the_filter_does_not_hide_its_collation(shop, dates, collation
         shop.copy(**options)
 
 
-def test_a_row_that_only_its_date_keeps_out_of_the_filter_is_not_blamed_on_collation(shop):
-    # As text, which is how SQLite compares it, this time is past the bound.
-    shop.change("UPDATE orders SET updated_at = '2024-01-01T08:00' WHERE id = 2")
+@pytest.mark.parametrize(
+    "where", ["region = 'eu' AND updated_at > '2024-01-01 08:30'", "updated_at > '2024-01-01 08:30'"]
+)
+def test_a_filter_that_compares_times_as_text_does_not_hide_deletions(shop, where):
+    # As text, which is how SQLite compares them, these times are past the bound.
+    shop.change("UPDATE orders SET region = 'eu', updated_at = '2024-01-01T08:00'")
+    options = MERGE | {"where": where, "deletes": "delete"}
+    shop.copy(**options)
+    shop.change("DELETE FROM orders WHERE id = 1")
+    with pytest.raises(tableferry.Refused, match="--deletes keep"):
+        shop.copy(**options)
+
+
+def test_a_row_that_only_the_clock_keeps_out_of_the_filter_is_not_blamed_on_collation(shop):
+    # SQLite takes the T for later than any time of that day, as a source with a slow clock would.
+    shop.change("UPDATE orders SET updated_at = date('now') || 'T00:00' WHERE id = 2")
     options = MERGE | {"deletes": "delete"}
     shop.copy(**options)
     shop.change("DELETE FROM orders WHERE id IN (1, 3)")
-    assert shop.copy(**options, where="region = 'eu' AND updated_at > '2024-01-01 08:30'")["orders"].deleted == 1
+    assert shop.copy(**options, where="region = 'eu' AND updated_at > current_timestamp")["orders"].deleted == 0
 
 
 def test_verify_tells_a_row_that_left_the_filter_from_a_deleted_one(shop):
@@ -177,3 +190,10 @@ def test_keys_in_several_spellings_merge_if_they_differ(shop):
         INSERT INTO t VALUES (1, '2024-01-01'), (2, '2024-01-01T00:00'), (1, '2024-01-01 00:00:00.000001');
     """)
     assert shop.copy(**MERGE, tables="t").rows == 3
+
+
+@pytest.mark.parametrize("declared", ["TEXT", "BLOB"])
+def test_a_key_that_holds_a_text_and_its_bytes_is_refused(shop, declared):
+    shop.change(f"CREATE TABLE t (k {declared} PRIMARY KEY, updated_at INT); INSERT INTO t VALUES ('a', 1), (x'61', 2)")
+    with pytest.raises(tableferry.Refused, match="stored differently"):
+        shop.copy(**MERGE, tables="t")

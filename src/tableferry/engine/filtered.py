@@ -14,6 +14,9 @@ from tableferry.schema import TIMESTAMPS, Kind, arrow_schema, quoted
 from tableferry.streams import merged
 
 _STRING_OR_BACKTICKED = re.compile(r"'[^']*'|`([^`]*)`")
+_DATED = {Kind.DATE, *TIMESTAMPS}
+_CLOCK = re.compile(r"(?i)\b(now|today|current_(date|time\w*)|localtime\w*|transaction_timestamp)\b")
+_CLOCK_SHIFTS = [sign * seconds for seconds in (1, 60, 3600, 86_400) for sign in (1, -1)]
 
 
 class TargetFilter:
@@ -39,32 +42,31 @@ class TargetFilter:
         return self._evaluate(self._condition, batch)
 
     def require_same_meaning(self, shaper: Shaper) -> None:
-        """Every row that the source selects has to pass here too. Its collation may ignore case, unlike ours."""
+        """Every row that the source selects has to pass here too. It may ignore case, or compare times as text."""
         kinds = {column.type.kind for column in self.columns}
-        if Kind.TEXT not in kinds:
+        is_moving = bool(kinds & _DATED and _CLOCK.search(self._condition))
+        if Kind.TEXT not in kinds and (is_moving or not kinds & _DATED):
             return
         with closing(merged(shaper.streams(ways=self._ways))) as batches:
             for batch in batches:
                 failing = batch.filter(pc.invert(self.holds(batch)))
-                # A condition on the clock moves as we look, so a row may fail for its date and not for its text.
-                if failing.num_rows and (not kinds & {*TIMESTAMPS, Kind.DATE} or self._fails_for_text(failing)):
+                if failing.num_rows and not (is_moving and self._fail_only_by_the_clock(failing)):
                     raise Refused(
                         f"Table {self._label!r}: the source's collation lets --where match rows that an exact "
                         "comparison does not, so deleted rows cannot be found. Write it to match either way, as in "
                         "lower(region) = 'eu', or use --deletes keep."
                     )
 
-    def _fails_for_text(self, batch: pa.RecordBatch) -> bool:
-        """Whether a row would pass if case, accents and trailing spaces did not count."""
-        table = quoted(self._table)
-        loosely = ", ".join(
-            f"rtrim({table}.{name}) COLLATE NOCASE.NOACCENT AS {name}"
-            if c.type.kind is Kind.TEXT
-            else f"{table}.{name}"
-            for name, c in zip(map(quoted, self._source_names), self.columns, strict=True)
-        )
-        passes = f"SELECT {self._condition} FROM (SELECT {loosely}) AS {table}"
-        return bool(self._evaluate(f"{self._condition} IS NOT TRUE AND ({passes})", batch).true_count)
+    def _fail_only_by_the_clock(self, batch: pa.RecordBatch) -> bool:
+        """Whether each row passes at some nearby time. The source read its clock earlier, perhaps in another zone."""
+        table, passes = quoted(self._table), []
+        for seconds in _CLOCK_SHIFTS:
+            shifted = ", ".join(
+                f"{table}.{name}{f' + to_seconds({seconds})' * (column.type.kind in _DATED)} AS {name}"
+                for name, column in zip(map(quoted, self._source_names), self.columns, strict=True)
+            )
+            passes.append(f"(SELECT {self._condition} FROM (SELECT {shifted}) AS {table})")
+        return not self._evaluate(" OR ".join(passes), batch).false_count
 
     def _evaluate(self, condition: str, batch: pa.RecordBatch) -> pa.Array:
         arrays = [batch.column(column.name) for column in self.columns]

@@ -93,10 +93,10 @@ class SQLiteSource(SqlSource):
         return _with_types(selection.table, ladders)
 
     def may_respell(self, column: Column) -> bool:
-        """A time has many spellings, and a column with no type keeps 1 apart from '1'."""
+        """A time has many spellings, a column with no type keeps 1 apart from '1', and any keeps 'a' from x'61'."""
         declared = type_without_values(column.declared).kind
         is_loose = not column.declared or declared in (Kind.DATE, Kind.TIME, *TIMESTAMPS)
-        return is_loose and column.type.kind not in NUMBERS
+        return column.type.kind is Kind.BINARY or (is_loose and column.type.kind not in NUMBERS)
 
     def parallelism(self) -> int:
         return self._snapshot.size
