@@ -18,9 +18,8 @@ from tableferry.errors import TableferryError
 # DuckDB would otherwise take 80% of the machine's memory before it spills to disk.
 _MEGABYTES = 184
 _MEGABYTES_A_THREAD = 48
-# Each thread holds a few blocks of every column, and cannot spill them. The usual limit has room for some columns.
+# Each thread holds a few blocks of every column, and cannot spill them.
 _BYTES_A_COLUMN = 750_000
-_USUAL_COLUMNS = 64
 # DuckDB scans this many rows at once, whatever their size.
 VECTOR_ROWS = 2048
 SCAN_BYTES = 32 << 20
@@ -57,8 +56,8 @@ def memory_bytes(threads: int) -> int:
 
 
 def width_bytes(columns: int, threads: int) -> int:
-    """What a wide table needs on top of the usual limit."""
-    return max(0, columns - _USUAL_COLUMNS) * threads * _BYTES_A_COLUMN
+    """The least limit for a table of this many columns."""
+    return columns * threads * _BYTES_A_COLUMN
 
 
 def sets_limit(parameters: Collection[str]) -> bool:

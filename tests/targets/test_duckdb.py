@@ -42,6 +42,17 @@ def test_long_values_are_packed_only_on_request(tmp_path, parameters, is_packed)
     assert (("ZSTD",) in query(target, "SELECT compression FROM pragma_storage_info('t')")) == is_packed
 
 
+def test_short_texts_are_compressed_again_after_a_table_of_long_ones(tmp_path):
+    source, target = tmp_path / "source.duckdb", tmp_path / "copy.duckdb"
+    with duckdb.connect(source) as connection:
+        connection.execute("CREATE TABLE a AS SELECT repeat(md5(n::TEXT), 300) AS body FROM range(5000) AS r(n)")
+        connection.execute("CREATE TABLE b AS SELECT 'kind ' || n % 9 AS body FROM range(4000) AS r(n)")
+    tableferry.copy(source, target, workers=1)
+    methods = "SELECT DISTINCT compression FROM pragma_storage_info('{}') WHERE segment_type = 'VARCHAR'"
+    assert query(target, methods.format("a")) == [("Uncompressed",)]
+    assert query(target, methods.format("b")) == [("DICT_FSST",)]
+
+
 def test_the_rows_of_one_stream_keep_their_order(tmp_path):
     source, target = write(tmp_path, pa.table({"n": pa.arange(0, 1_000_000)})), tmp_path / "copy.duckdb"
     tableferry.copy(source, target, query="SELECT n FROM t", name="t", workers=2)

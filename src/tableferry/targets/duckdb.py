@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from itertools import chain, groupby, islice, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -19,7 +19,7 @@ from tableferry.errors import TargetError
 from tableferry.schema import TEXT, TEXTS, Column, Kind, Type, arrow_schema
 from tableferry.streams import merged
 from tableferry.targets.base import Landing, Stage, Stored, StoredColumn, TargetOptions
-from tableferry.targets.duckdb_file import Tuner, open_target
+from tableferry.targets.duckdb_file import Tuner, has_long_texts, open_target
 from tableferry.targets.sql import Dialect, Session, SqlTarget
 
 if TYPE_CHECKING:
@@ -120,6 +120,7 @@ class DuckDBSession(Session):
         self._tuner = tuner
         self._dialect = dialect
         self._loaded_bytes = 0
+        self._until_the_end = ExitStack()  # of the transaction
 
     def run(self, statement: str, parameters: Sequence[object] = ()) -> int:
         try:
@@ -136,11 +137,12 @@ class DuckDBSession(Session):
 
     def commit(self) -> None:
         loaded, self._loaded_bytes = self._loaded_bytes, 0
-        with _errors(), self._tuner.committing(loaded) if self._tuner else nullcontext():
+        with _errors(), self._until_the_end, self._tuner.committing(loaded) if self._tuner else nullcontext():
             super().commit()
 
     def rollback(self) -> None:
-        with _errors(), suppress(duckdb.TransactionException):  # a failed commit has ended the transaction already
+        # A failed commit has ended the transaction already.
+        with _errors(), self._until_the_end, suppress(duckdb.TransactionException):
             self._connection.rollback()
 
     def tables(self, names: Sequence[str]) -> tuple[bool, dict[str, Stored]]:
@@ -162,6 +164,8 @@ class DuckDBSession(Session):
         (insert,) = self._dialect.describe_load(table, columns)
         with closing(merged(streams)) as batches, _errors():
             first = list(islice(batches, 1))
+            if self._tuner and any(map(has_long_texts, first)):
+                self._until_the_end.enter_context(self._tuner.storing_long_texts())
             # Keeping an order costs a copy of each row, and several streams have none to keep. But without an order,
             # a thread that fills no row group copies its rows too, and long rows are by then on disk.
             in_order = len(streams) == 1 or any(batch.nbytes > _LONG_ROW_BYTES * batch.num_rows for batch in first)
@@ -222,10 +226,16 @@ class DuckDBTarget(SqlTarget):
     @contextmanager
     def stage(self, landing: Landing) -> Iterator[Stage]:
         groups = [] if landing.creates or self._tuner is None else self._long_groups(landing.name)
-        width = max(len(landing.columns), len(landing.stored.columns or ()))
+        # Unless it only fills a new table, a load works on two sets of rows at once.
+        sets = 1 if landing.creates and landing.mode == "replace" else 2
+        width = sets * max(len(landing.columns), len(landing.stored.columns or ()))
         self._make_room(landing.name, width, max((group.vector_bytes for group in groups), default=0))
-        with super().stage(landing) as stage:
-            yield stage
+        try:
+            with super().stage(landing) as stage:
+                yield stage
+        finally:
+            if self._tuner is not None:
+                self._tuner.restore_compression()
 
     def read(self, name: str, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
         has_strings = any(column.type.kind in (*TEXTS, Kind.BINARY) for column in columns)

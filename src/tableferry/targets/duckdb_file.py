@@ -9,6 +9,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from heapq import nlargest
 from pathlib import Path
 
 import duckdb
@@ -20,6 +21,7 @@ from tableferry.errors import TargetError
 _DRAFT = ".tableferry-"
 _HEADROOM = 1.25  # for blocks that the values do not fill
 _STEP_BYTES = 128 << 20
+_LONG_TEXT_BYTES = 4096
 _MOST_LOGGED_BYTES = 16 << 20  # DuckDB's own threshold for a checkpoint
 
 log = logging.getLogger(__name__)
@@ -71,6 +73,10 @@ def _errors(path: Path) -> Iterator[None]:
         raise TargetError(f"Cannot make {path}: {cause}. Check the folder's permissions and free space.") from None
 
 
+def has_long_texts(batch: pa.RecordBatch) -> bool:
+    return any(array.nbytes > _LONG_TEXT_BYTES * len(array) for array in batch.columns)
+
+
 class Tuner:
     """DuckDB plans by the number of rows, whatever their size. This fits its settings to long and wide ones."""
 
@@ -79,6 +85,8 @@ class Tuner:
         self._threads = threads
         self._may_raise_limit = not duck.sets_limit(users_settings)
         self._lock = threading.Lock()
+        self._long_text_loads = 0
+        self._is_compression_off = False
         self._for_columns: Counter[str] = Counter()  # bytes, by table
         self._for_rows: Counter[str] = Counter()
 
@@ -96,6 +104,27 @@ class Tuner:
             finally:
                 with suppress(duckdb.Error):  # a failed checkpoint closes the database, and its error says why
                     cursor.execute("SET checkpoint_threshold = ?", [usual])
+
+    @contextmanager
+    def storing_long_texts(self) -> Iterator[None]:
+        """DuckDB's usual compression of text takes eight times as long on long values. The setting is the file's."""
+        with self._lock, self._database.cursor() as cursor:
+            cursor.execute("SET disabled_compression_methods = 'dict_fsst'")
+            self._long_text_loads += 1
+            self._is_compression_off = True
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._long_text_loads -= 1
+
+    def restore_compression(self) -> None:
+        """Once the long values have left the log. While another table is being written, that has to wait."""
+        with self._lock, suppress(duckdb.Error):
+            if self._is_compression_off and not self._long_text_loads:
+                with self._database.cursor() as cursor:
+                    cursor.execute("CHECKPOINT; SET disabled_compression_methods = ''")
+                self._is_compression_off = False
 
     def fit_columns(self, table: str, count: int) -> None:
         with self._lock:
@@ -128,6 +157,9 @@ class Tuner:
             yield batch
 
     def _raise_limit(self) -> None:
-        if self._may_raise_limit:
-            at_once = (self._for_columns + self._for_rows).most_common(self._threads)
-            duck.raise_limit(self._database, duck.memory_bytes(self._threads) + sum(size for _, size in at_once))
+        """To fit the most demanding tables that can be at work together."""
+        columns, rows = (sum(nlargest(self._threads, each.values())) for each in (self._for_columns, self._for_rows))
+        usual = duck.memory_bytes(self._threads)
+        # A file that is only read starts at half the usual limit.
+        if self._may_raise_limit and (rows or columns > usual // 2):
+            duck.raise_limit(self._database, max(usual, columns) + rows)
