@@ -70,6 +70,12 @@ def raise_limit(connection: duckdb.DuckDBPyConnection, wanted: int) -> None:
         cursor.execute(f"SET memory_limit = '{max(_limit_of(cursor), min(wanted, _limit_of(unlimited)))}B'")
 
 
+def fit_columns(connection: duckdb.DuckDBPyConnection, columns: int, threads: int, usual_limit: int) -> None:
+    """For a database that works on one table at a time."""
+    if (needed := width_bytes(columns, threads)) > usual_limit:
+        raise_limit(connection, needed)
+
+
 def _limit_of(connection: duckdb.DuckDBPyConnection) -> int:
     return int(connection.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0])
 

@@ -128,6 +128,5 @@ def open_scratch(threads: int, columns: int, cancel: Cancel) -> Iterator[Scratch
         with duckdb.connect(config={**settings}) as connection, cancel.interrupting(connection.interrupt):
             # A job's --where is run here too, and must reach no file.
             connection.execute("SET enable_external_access = false")
-            if (needed := duck.width_bytes(columns, threads)) > limit:
-                duck.raise_limit(connection, needed)
+            duck.fit_columns(connection, columns, threads, limit)
             yield Scratch(connection)

@@ -80,11 +80,9 @@ class DuckDBSource(SqlSource):
 
     def settle(self, selection: Selection, as_text: Collection[str] = (), thorough: bool = False) -> Table:
         table = selection.table
-        if self._may_raise_limit and (needed := duck.width_bytes(len(table.columns), _THREADS)) > duck.memory_bytes(
-            _THREADS
-        ):
+        if self._may_raise_limit:
             with self._using(f"query {self._name}"):
-                duck.raise_limit(self._connection, needed)
+                duck.fit_columns(self._connection, len(table.columns), _THREADS, duck.memory_bytes(_THREADS))
         table = retyped(
             table, {c.name: TEXT for c in table.columns if c.name in as_text and columns.can_outgrow_its_type(c)}
         )

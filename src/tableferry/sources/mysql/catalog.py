@@ -8,7 +8,7 @@ from typing import Any
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from tableferry.errors import SourceError, UsageError
-from tableferry.schema import Column, Table
+from tableferry.schema import Column, Table, quoted
 from tableferry.sources.base import Entry
 from tableferry.sources.mysql import prepared
 from tableferry.sources.mysql.session import Session, text_literal, to_text
@@ -137,7 +137,7 @@ def _in_order(rows: list[list[Any]]) -> list[list[Any]]:
 def _catalog_column(row: Sequence[Any], checks: set[str]) -> Column:
     name, data_type, spelling, nullable, size, scale, charset = row
     declared = Declared(data_type.lower(), " unsigned" in spelling, size and int(size), int(scale or 0), charset)
-    json_checks = {f"json_valid({mark}{name.replace(mark, mark * 2)}{mark})" for mark in '`"'} | {f"json_valid({name})"}
+    json_checks = {f"json_valid({quoted(name, mark)})" for mark in '`"'} | {f"json_valid({name})"}
     if charset not in (None, "binary") and checks & json_checks:
         declared, spelling = replace(declared, name="json"), "json"
     return make_column(name, declared, spelling, nullable == "YES")
