@@ -23,8 +23,9 @@ def render(array: pa.Array, source: Type) -> pa.Array:
 
 
 def plain_digits(shortest: str) -> str:
-    """A float's shortest spelling, with no exponent and no `.0`."""
-    return format(Decimal(shortest), "f") if "e" in shortest else shortest.removesuffix(".0")
+    """A float's shortest spelling, with no exponent, no `.0` and no sign on zero."""
+    digits = format(Decimal(shortest), "f") if "e" in shortest else shortest.removesuffix(".0")
+    return "0" if digits == "-0" else digits
 
 
 def _without_zero_fraction(texts: pa.Array) -> pa.Array:

@@ -52,8 +52,7 @@ def _text(array: pa.Array, logical: Type, described: Type) -> pa.Array:
     """With no exponent or trailing zeros, a value hashes alike whatever its column's type, so joins hold."""
     texts = render(array, logical)
     if logical.kind in FLOATS:
-        texts = pc.replace_substring_regex(texts, "^-0$", "0")
-        short = pc.match_substring(texts, "e")
+        short = pc.match_substring_regex(texts, "e|^-0$")
         plain = pa.array(map(plain_digits, texts.filter(short).to_pylist()), pa.string())
         return pc.replace_with_mask(texts, short, plain)
     if described.kind in _WITH_FRACTIONS:
