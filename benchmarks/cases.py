@@ -59,13 +59,13 @@ HEADLINE_MIRRORS = [
 
 def _paths():
     for source in SOURCES:
-        yield Case("headline", source, "duckdb", DLT, 2)
+        yield Case("headline", source, "duckdb", DLT, 2.5)
     for source in SOURCES:
-        yield Case("headline", source, "parquet", CONNECTORX, 1.5)
+        yield Case("headline", source, "parquet", CONNECTORX, 2)
     for source in SOURCES:
-        yield Case("paths" if source == "postgres" else "headline", source, "postgres", DLT, 2)
+        yield Case("paths" if source == "postgres" else "headline", source, "postgres", DLT, 2.5)
     for source in SOURCES:
-        yield Case("paths", source, "postgres", DLT, variant="replace", start="loaded")
+        yield Case("paths", source, "postgres", DLT, 2.5, "replace", start="loaded")
         yield Case("paths", source, "csv", CONNECTORX)
         yield Case("paths", source, "s3", CONNECTORX)
         yield Case("paths", source, "parquet", CONNECTORX, 1.5, "query", options=QUERY)
@@ -110,7 +110,7 @@ def _features():
     edited = {"options": MERGE | {"deletes": "delete"}, "start": "edited"}
     for target in ["duckdb", "postgres"]:
         yield Case("features", "mysql", target, tools.PLAIN_COPY, 0.9, "merge-edited", **edited)
-    yield Case("features", "mysql", "duckdb", tools.PLAIN_COPY, variant="mask", options={"mask": {"l_comment": "hash"}})
+    yield Case("features", "mysql", "duckdb", tools.PLAIN_COPY, 0.7, "mask", options={"mask": {"l_comment": "hash"}})
 
 
 def _mirrors_and_histories():
@@ -147,37 +147,44 @@ def _other_mirrors():
 
 
 def _doors():
-    yield Case("doors", "mysql", "duckdb", DLT, 2, "python", ours=tools.PYTHON)
-    yield Case("doors", "mysql", "duckdb", DLT, 2, "job-file", ours=tools.JOB_FILE)
+    yield Case("doors", "mysql", "duckdb", DLT, 2.5, "python", ours=tools.PYTHON)
+    yield Case("doors", "mysql", "duckdb", DLT, 2.5, "job-file", ours=tools.JOB_FILE)
+    # Each mode through each door, on a small and a large table of a shape that nothing was tuned on.
+    doors = {"command": tools.COMMAND, "python": tools.PYTHON, "airflow": tools.TRANSFER_TASK}
+    for growth in [0.01, 1]:
+        for options in [MIRROR, HISTORY]:
+            for door, tool in doors.items():
+                variant = "-".join(filter(None, [options["mode"], door, "small" if growth < 1 else ""]))
+                yield Case("doors", "sqlite", "duckdb", None, None, variant, "ledger", growth, tool, options, "edited")
     for target in ["s3", "s3-csv"]:
-        yield Case("airflow", "mysql", target, tools.STOCK_OPERATOR, 10, "airflow", ours=tools.OPERATOR)
+        yield Case("airflow", "mysql", target, tools.STOCK_OPERATOR, 12, "airflow", ours=tools.OPERATOR)
 
 
 def _shapes():
     keys = ["gaps", "text_key", "no_key"]
-    for shape in ["sparse", "unicode", "readings", "wide", "documents", "links", "requests", *keys]:
+    for shape in ["sparse", "unicode", "readings", "wide", "documents", "links", "requests", "visits", *keys]:
         for source in SOURCES:
-            yield Case("shapes", source, "duckdb", DLT, 2, shape=shape)
+            yield Case("shapes", source, "duckdb", DLT, 2.5, shape=shape)
             peer = tools.CONNECTORX_UNSPLIT if shape == "text_key" else CONNECTORX
             yield Case("shapes", source, "parquet", peer, 1.5, shape=shape)
     for shape in ["ledger", "products"]:
         for source in SOURCES:
-            yield Case("untuned", source, "duckdb", DLT, 2, shape=shape)
+            yield Case("untuned", source, "duckdb", DLT, 2.5, shape=shape)
             yield Case("untuned", source, "parquet", CONNECTORX, 1.5, shape=shape)
 
 
 def _small():
-    yield Case("small", "sqlite", "duckdb", DLT, 3, shape="sample")
+    yield Case("small", "sqlite", "duckdb", DLT, 4, shape="sample")
     for source in SOURCES:
-        yield Case("small", source, "duckdb", DLT, 3, shape="small_tables")
-    yield Case("small", "mysql", "postgres", DLT, 3, shape="small_tables")
+        yield Case("small", source, "duckdb", DLT, 4, shape="small_tables")
+    yield Case("small", "mysql", "postgres", DLT, 4, shape="small_tables")
     for source, target in [("mysql", "duckdb"), ("postgres", "duckdb"), ("mysql", "postgres")]:
-        yield Case("distance", source, target, DLT, 3, "20ms", shape="small_tables", delay=20)
+        yield Case("distance", source, target, DLT, 4, "20ms", shape="small_tables", delay=20)
 
 
 def _start_up():
     yield Case("start-up", "", "", tools.BARE_PYTHON, variant="help", ours=tools.HELP)
-    yield Case("start-up", "sqlite", "duckdb", DLT, 3, "first-run", shape="sample", has_new_home=True)
+    yield Case("start-up", "sqlite", "duckdb", DLT, 4, "first-run", shape="sample", has_new_home=True)
     for source in SOURCES:
         yield Case("start-up", source, "parquet", CONNECTORX, variant="first-run", has_new_home=True)
 

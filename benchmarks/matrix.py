@@ -23,7 +23,7 @@ TITLES = {
     "log": "A backlog in the change log, where the rows are its changes",
     "log-latency": "The change log's lag, and runs with nothing to do",
     "log-shapes": "Backlogs of other shapes",
-    "doors": "The Python API and job files",
+    "doors": "The command, the Python API, job files and Airflow",
     "airflow": "Airflow, where wall time is the task's own",
     "shapes": "Other shapes",
     "untuned": "Two shapes that nothing was tuned on",

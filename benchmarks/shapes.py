@@ -115,6 +115,17 @@ _TABLES = [
             f"CASE WHEN i % 7 = 1 THEN {_phrase('error', WORLDWIDE, 3)} END",
         ],
     ),
+    # Narrow, with keys far apart, so that the cost of each row and of start-up shows.
+    _table(
+        "visits",
+        3_000_000,
+        [
+            _timestamp("came"),
+            f"CASE WHEN i % 3 = 1 THEN {_timestamp('left')} END",
+            f"CASE WHEN i % 4 <> 0 THEN {_phrase('place', WORLDWIDE, 3)} END",
+        ],
+        identity=f"i * 1000 + {_random('gap', 1000)}",
+    ),
     # Nothing was tuned on these two.
     _table(
         "ledger",
