@@ -68,6 +68,8 @@ def why_not_resumable(route: TableRoute, is_alone: bool, target: Target) -> str:
 
 def plan_layout(route: TableRoute, context: Context, count: int | None = None) -> Layout | None:
     """None if the source cannot split the table."""
+    if route.table.query is not None:  # whether it can be split may change from one snapshot to the next
+        return None
     count = min(count or math.ceil(route.table.estimated_values / VALUES_A_PIECE), MOST_PIECES)
     chunks = context.ends.source.split(route.selection, count)
     return Layout(chunks) if chunks else None

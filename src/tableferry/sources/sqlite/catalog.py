@@ -35,6 +35,7 @@ class TableDetail:
     key_index: str | None = None  # of a table without rowids: the index that is the table
     key_collation: str | None = None  # of that index's first column
     content: str | None = None  # the SELECT to read in place of a virtual table
+    scanned: Table | None = None  # of a query: the table at whose rowids it can be split
     may_use_indexes: bool = False  # while a statement with a filter is built
 
 

@@ -16,7 +16,7 @@ from tableferry.errors import Misfit, SourceError, UsageError
 from tableferry.model.schema import BINARY, NUMBERS, TEXT, TIMESTAMPS, Column, Kind, Table
 from tableferry.sources.base import Entry, Retype, Selection, SourceOptions
 from tableferry.sources.cancellation import Cancellations
-from tableferry.sources.sqlite import catalog, chunks, library
+from tableferry.sources.sqlite import catalog, chunks, library, queries
 from tableferry.sources.sqlite.catalog import TableDetail, detail_of, storage_of
 from tableferry.sources.sqlite.definitions import Definition, definitions_in, revision_of
 from tableferry.sources.sqlite.driver import execute, size_of, value_of
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _SAMPLE_ROWS = 200
 _VALUES_WORTH_A_WARNING = 1_000_000  # that the plain reader is slow
+_LONG_ROW_BYTES = 1 << 20  # a query on such rows is not split, since each stream would hold several
 _BYTES_PER_VALUE = 8  # to guess the size of a view or a query from that of its database
 
 
@@ -76,8 +77,12 @@ class SQLiteSource(Statements):
         return tables
 
     def describe_query(self, query: str, name: str) -> Table:
+        query = query.rstrip("; \t\r\n")
         with self._connection(name) as connection:
-            return catalog.describe_query(connection, query.rstrip("; \t\r\n"), name)
+            table = catalog.describe_query(connection, query, name)
+        if self.parallelism() > 1 and (scanned := self._scanned_by(query)):
+            return replace(table, detail=TableDetail(scanned=scanned), estimated_bytes=scanned.estimated_bytes)
+        return table
 
     def for_hashing(self, column: Column) -> Column:
         """As binary, the one type that no value can change."""
@@ -110,7 +115,7 @@ class SQLiteSource(Statements):
         return self._snapshot.size
 
     def split(self, selection: Selection, count: int) -> list[str]:
-        table = selection.table
+        table = storage_of(selection.table).scanned or selection.table
         rowid = storage_of(table).rowid
         if count < 2 or not table.estimated_rows:
             return []
@@ -157,6 +162,19 @@ class SQLiteSource(Statements):
                 raise
             return Table(entry.name, (), entry.schema, unreadable=str(error), detail=TableDetail())
         return replace(table, estimated_rows=rows, estimated_bytes=size, revision=revision_of(definition, schema))
+
+    def _scanned_by(self, query: str) -> Table | None:
+        """The table at whose rowids the query can be split."""
+        with self._connection() as connection:
+            schema = definitions_in(connection, None)
+        tables = [self._describe(Entry(each.name), schema) for each in queries.candidates(query, schema)]
+        if any(table.estimated_bytes > _LONG_ROW_BYTES * (table.estimated_rows or 0) for table in tables):
+            return None
+        with self._connection() as connection:
+            for table in tables:
+                if (rowid := storage_of(table).rowid) and queries.is_split_by(connection, query, table.name, rowid):
+                    return table
+        return None
 
     def _require_computable(self, table: Table) -> None:
         """Here and not in `describe`, since the table's other columns can be copied."""
@@ -212,7 +230,8 @@ class SQLiteSource(Statements):
 
     def _page_scan(self, connection: sqlite3.Connection, selection: Selection) -> PageScan | None:
         """The leaves of the selection's chunk, with no column. None where only SQLite can find them."""
-        storage, rowids = storage_of(selection.table), chunks.rowids_in(selection.chunk)
+        storage = storage_of(storage_of(selection.table).scanned or selection.table)
+        rowids = chunks.rowids_in(selection.chunk)
         if storage.rowid is None or rowids is None or (pages := self._snapshot.pages(connection)) is None:
             return None
         leaves = pages.leaves(storage.root_page, rowids)
@@ -258,7 +277,7 @@ class SQLiteSource(Statements):
 def _row_format(selection: Selection) -> RowFormat | None:
     """None where the rows need SQLite to choose or compute them."""
     details = [detail_of(column) for column in selection.table.columns]
-    if selection.where or selection.since or not all(detail.is_stored for detail in details):
+    if selection.table.query or selection.where or selection.since or not all(each.is_stored for each in details):
         return None
     return RowFormat(
         [detail.field for detail in details],

@@ -13,18 +13,23 @@ from decimal import Decimal
 from tableferry.model.schema import NUMBERS, Column, Table
 from tableferry.sources.base import Selection, Since
 from tableferry.sources.sql import SqlSource
+from tableferry.sources.sqlite import queries
 from tableferry.sources.sqlite.catalog import storage_of
 
 
 class Statements(SqlSource):
     def select(self, selection: Selection, expressions: Sequence[str] | None = None) -> str:
         table = selection.table
+        if selection.chunk and storage_of(table).scanned:
+            return super().select(_on_part(selection, self.chunk_condition(table, selection.chunk)), expressions)
         if selection.where or selection.since:
             table = replace(table, detail=replace(storage_of(table), may_use_indexes=True))
         return super().select(replace(selection, table=table), expressions)
 
     def search(self, selection: Selection, rowids: str) -> str:
         """Rows by a condition on their rowids, for a part of the tree that is shown to be sound."""
+        if storage_of(selection.table).scanned:
+            return self.select(_on_part(selection, rowids))
         joint = "AND" if selection.where or selection.since else "WHERE"
         return f"{self.select(replace(selection, chunk=None))} {joint} {rowids}"
 
@@ -63,3 +68,12 @@ class Statements(SqlSource):
                 return "1 = 1"
             since = replace(since, value=below)
         return super().since_condition(table, since)
+
+
+def _on_part(selection: Selection, condition: str) -> Selection:
+    """For a query, with a condition on the table that it scans in place of a chunk."""
+    table, scanned = selection.table, storage_of(selection.table).scanned
+    assert table.query is not None and scanned is not None
+    return replace(
+        selection, table=replace(table, query=queries.on_part(table.query, scanned.name, condition)), chunk=None
+    )
