@@ -32,6 +32,8 @@ def prepare(query: str, parameters: Any, source: Endpoint) -> str:
 
 
 def _ends_with_order_by(query: str) -> bool:
+    if "ORDER" not in query.upper():  # which spares loading the tokenizer
+        return False
     last_clause = None
     for token, following in pairwise(tokenize(query, "mysql")):
         is_count = following.kind == "number" or following.symbol == "%"  # which starts a placeholder
