@@ -15,6 +15,7 @@ from tableferry.engine import reading
 from tableferry.support import retry
 from tableferry.targets.postgres import settings, turns
 from tableferry.targets.postgres.turns import Turns
+from tableferry.targets.sql import SqlTarget
 from tests.services import pgbouncer
 from tests.targets.conformance.support import ITEMS, Shop, stepping_in
 from tests.targets.fixtures.postgres import PostgreSQL
@@ -146,6 +147,19 @@ def test_a_pool_that_others_keep_full_is_named(pooler, database, tmp_path, monke
     with psycopg.connect(url) as other, pytest.raises(TargetError, match="Raise its pool size"):
         other.execute("SELECT 1")
         tableferry.copy(path, url, schema=database.schema)
+
+
+@pytest.mark.parametrize("exists", [False, True], ids=["first load", "replace"])
+def test_a_pool_that_fills_just_before_a_load_is_named(pooler, database, tmp_path, monkeypatch, exists):
+    monkeypatch.setattr(retry, "ATTEMPTS", 1)
+    url, shop = pooler(1, query_wait_timeout=0.2), Shop(tmp_path / "shop.db", database)
+    shop.stock("pen")
+    database.create(shop.table if exists else "another", ITEMS)
+    set_up = SqlTarget.set_up
+
+    with psycopg.connect(url) as other, pytest.raises(TargetError, match="Raise its pool size"):
+        monkeypatch.setattr(SqlTarget, "set_up", lambda *given: (set_up(*given), other.execute("SELECT 1")))
+        tableferry.copy(shop.path, url, schema=database.schema, tables={"t": shop.table}, mode="replace")
 
 
 def test_a_publish_that_waited_too_long_for_a_lock_keeps_its_staged_rows(pooler, database, tmp_path, monkeypatch):

@@ -215,12 +215,17 @@ class SqlTransaction(Transaction):
                 session.begin(publication.open_transaction())
         except TargetError:
             # Creating a table fails if another run has just done the same.
-            self._roll_back_to_staged(session)
-            _, existing = session.tables([plan.name for plan in write_plans])
-            for plan in write_plans:
-                if plan.creates and plan.name in existing:
-                    raise Conflict.over(plan.name) from None
+            if taken := self._created_meanwhile(session, [plan.name for plan in write_plans if plan.creates]):
+                raise Conflict.over(taken[0]) from None
             raise
+
+    def _created_meanwhile(self, session: Session, names: Sequence[str]) -> list[str]:
+        try:
+            self._roll_back_to_staged(session)
+            existing = session.tables(names)[1] if names else {}
+        except TargetError:  # the connection is gone, and only the failure before this one says why
+            return []
+        return [name for name in names if name in existing]
 
     def _roll_back_to_staged(self, session: Session) -> None:
         if self._is_publishing and self._has_savepoint:
