@@ -50,19 +50,16 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         import sys
+        from importlib import import_module
 
-        from tableferry import errors, progress, results
-        from tableferry.model import checks
-        from tableferry.model import status as statuses
+        from tableferry import errors
 
-        for module in (errors, progress, results, checks, statuses):
-            if name in vars(module):
-                return vars(module)[name]
-        if sys.platform == "win32":
+        is_function = name.islower()
+        if is_function and sys.platform == "win32":
             raise errors.TableferryError(errors.NOT_ON_WINDOWS)
-        from tableferry import api
-
-        return getattr(api, name)
+        homes = ["api"] if is_function else ["errors", "progress", "results", "model.checks", "model.status"]
+        modules = (import_module(f"{__name__}.{home}") for home in homes)
+        return next(vars(module)[name] for module in modules if name in vars(module))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -1,17 +1,21 @@
 """The Python door. The engine, and Arrow with it, is imported by the first call."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tableferry.errors import UsageError, unchained
 from tableferry.job.durations import parse_duration
 from tableferry.job.options import Job, Options, make_job, split_names
-from tableferry.model.checks import CheckReport, CheckResult
-from tableferry.model.status import Status
 from tableferry.progress import Cancel, Progress
 from tableferry.results import Piece, Plan, Release, Report, Verification
+
+if TYPE_CHECKING:
+    from tableferry.model.checks import CheckReport, CheckResult
+    from tableferry.model.status import Status
 
 
 @unchained()

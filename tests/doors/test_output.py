@@ -159,12 +159,26 @@ def test_the_demo_spares_a_users_own_shop(desk):
     assert Path("shop.db").read_bytes() == before
 
 
-def test_help_imports_no_engine(desk):
-    command = [sys.executable, "-X", "importtime", "-m", "tableferry", "copy", "--help"]
+def imports_of(*arguments):
+    """The modules that the command loads, and what it prints."""
+    command = [sys.executable, "-X", "importtime", "-m", "tableferry", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "--cursor" in done.stdout and "click" in imported
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}, done.stdout
+
+
+def test_help_imports_no_engine(desk):
+    imported, printed = imports_of("copy", "--help")
+    assert "--cursor" in printed and "click" in imported
     assert not imported & {"pyarrow", "duckdb", "numpy", "rich", "yaml", "pymysql"}
+
+
+@pytest.mark.parametrize(("target", "of_the_other"), [("out/", "duckdb"), ("out.duckdb", "pyarrow.parquet")])
+def test_a_small_plain_copy_imports_only_what_it_uses(desk, target, of_the_other):
+    imported, _ = imports_of("copy", "shop.db", target)
+    assert "tableferry.engine.loading.table" in imported
+    libraries = "boto3 llvmlite pandas.core psycopg pyarrow.dataset pymysql rich sqlalchemy sqlglot tenacity yaml"
+    ours = "engine.capture engine.check engine.mirror engine.verify model.checks model.status sources.change_log"
+    assert not imported & {of_the_other, *libraries.split(), *(f"tableferry.{name}" for name in ours.split())}
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ from tableferry.connect.sites import Site
 from tableferry.errors import SourceError, UsageError
 from tableferry.model.schema import Column, Table
 from tableferry.model.text_files import TextOptions
-from tableferry.sources.change_log import ChangeLog
 
 if TYPE_CHECKING:
     from tableferry.rows.batches import Batches
+    from tableferry.sources.change_log import ChangeLog
 
 
 @dataclass(frozen=True)

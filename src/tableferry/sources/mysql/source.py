@@ -17,7 +17,6 @@ from tableferry.errors import SourceError, TableferryError
 from tableferry.model.records import digest
 from tableferry.model.schema import TEXT, TIMESTAMPS, Column, Kind, Table
 from tableferry.sources.base import Entry, Selection, Since, SourceOptions
-from tableferry.sources.change_log import ChangeLog
 from tableferry.sources.mysql import catalog, chunks, prepared, revision, types
 from tableferry.sources.mysql.access import find_limit
 from tableferry.sources.mysql.connect import address, connect
@@ -29,6 +28,7 @@ from tableferry.sources.sql import SqlSource
 
 if TYPE_CHECKING:
     from tableferry.rows.batches import Batches
+    from tableferry.sources.change_log import ChangeLog
 
 
 class MySQLSource(SqlSource):
