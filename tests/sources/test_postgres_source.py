@@ -18,7 +18,8 @@ from psycopg.rows import dict_row
 from psycopg.types.numeric import FloatLoader
 
 import tableferry
-from tableferry.decode.runtime.loop import Loop
+from tableferry.decode.postgres.decoder import LOOP
+from tableferry.decode.runtime.loop import VALUES_WORTH_LOADING, Loop
 from tableferry.errors import Refused, SourceError, UsageError
 from tableferry.sources.base import Entry
 from tableferry.sources.postgres.session import Session
@@ -138,6 +139,17 @@ def test_describing_takes_as_many_statements_for_many_tables_as_for_one(database
             statements.clear()
             assert len(source.describe([Entry(f"many_{index}") for index in range(count)])) == count
             assert len(statements) == 2
+
+
+def test_the_first_table_is_read_by_the_loop_if_all_of_them_repay_it(database, numbers, monkeypatch):
+    more = database.table_as("SELECT generate_series(1, 100000) AS n")
+    database.execute(f"ANALYZE {more}")
+    expected = []
+    monkeypatch.setattr(LOOP, "pays_off", expected.append)
+    with database.open() as source:
+        first, _ = source.describe([Entry(numbers), Entry(more)])
+        assert read(source, select(source, first)).num_rows == 2000
+    assert expected[0] > VALUES_WORTH_LOADING
 
 
 def test_small_tables_views_and_queries_load_no_compiled_code(database, numbers):

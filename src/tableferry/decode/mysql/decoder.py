@@ -71,7 +71,7 @@ class RowDecoder:
         """Ends without an exception only after the server has said that the result is complete."""
         yield from self._full_batches()
         if self._builder.rows:
-            yield self._builder.take()
+            yield self._builder.finish()
 
     def skip_rest(self) -> None:
         """Read to the end of a result whose rows are no longer wanted."""

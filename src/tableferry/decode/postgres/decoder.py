@@ -81,4 +81,4 @@ def decode(
     if stream[pg.STAGE] != pg.AFTER_TRAILER:
         raise Malformed
     if builder.rows:
-        yield builder.take()
+        yield builder.finish()

@@ -85,10 +85,15 @@ class BatchBuilder:
     def take(self) -> pa.RecordBatch:
         """Hand over the complete rows and start the next batch. Raises `InvalidText`."""
         rows, size = self.rows, self._size()
-        batch = pa.RecordBatch.from_arrays([column.array(rows) for column in self._columns], schema=self._schema)
+        batch = self.finish()
         # The next rows are probably like these, so buffers sized by them are neither regrown nor left half empty.
         self._start(rows * self._budget // size + 1 if rows else self._words[layout.ROW_CAPACITY])
         return batch
+
+    def finish(self) -> pa.RecordBatch:
+        """`take` for the last batch. The loop must not be run again."""
+        rows = self.rows
+        return pa.RecordBatch.from_arrays([column.array(rows) for column in self._columns], schema=self._schema)
 
     def _size(self) -> int:
         rows = self.rows

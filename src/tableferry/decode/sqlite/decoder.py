@@ -119,7 +119,7 @@ class RowDecoder:
                 break
         if builder.rows:
             self._settle_reals(rules)
-            yield builder.take()
+            yield builder.finish()
 
     def check_order(self) -> None:
         """In place of `batches`, for a scan of pages: raise `DamagedPage` unless each row lies where it should."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tableferry.job.options import Mask, TableRequest
 from tableferry.model.modes import Mode, mode_named
@@ -32,7 +33,7 @@ class ChosenTable:
     has_repeated_keys: bool = False  # so a mirror does without the source's key
     is_rewritten: bool = False  # a mirror in a target that cannot change rows: a change replaces the whole table
 
-    @property
+    @cached_property
     def mode(self) -> Mode:
         mode = mode_named(self.request.mode, self.request.deletes)
         return mode if self.key else mode.without_key

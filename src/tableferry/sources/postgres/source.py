@@ -51,6 +51,7 @@ class PostgresSource(SqlSource):
         self._lock = threading.Lock()
         self._closed = False
         self._workload = Workload()
+        self._described_values = 0
         self._connections: list[Connection] = []
         first = self._open_session(options.snapshot)
         self.identity = postgres.identity(first.connection)
@@ -75,6 +76,7 @@ class PostgresSource(SqlSource):
     def describe(self, entries: Sequence[Entry]) -> list[Table]:
         with self.session() as session:
             tables = [replace(table, notes=table.notes + self._notes) for table in catalog.describe(session, entries)]
+        self._described_values += sum(table.estimated_values for table in tables)
         faults = self._faults([table for table in tables if storage(table).is_computed and not table.unreadable])
         return [replace(table, unreadable=faults[table]) if table in faults else table for table in tables]
 
@@ -205,11 +207,13 @@ class PostgresSource(SqlSource):
         lineage.require_unchanged(self.rows, table.name, relations=storage(table).relations)
 
     def _expect(self, selection: Selection, select: str) -> int:
-        """About how many values this run has asked for, with these."""
+        """About how many values this run asks for, with these."""
         table = selection.table
         if table.estimated_rows is not None and not (selection.where or selection.since):
             self._workload.add(table.estimated_values + storage(table).toast_bytes // _TOAST_BYTES_A_VALUE)
-        elif not self._workload.repays(LOOP):
+            # Where one table is read whole, so probably are the others.
+            return max(self._workload.values, self._described_values)
+        if not self._workload.repays(LOOP):
             # The planner's guess at a join may be far too low, so the largest step of its plan counts.
             plan = self.rows(f"EXPLAIN {select}", f"read {table.name}")
             most_rows = max(int(rows) for (line,) in plan for rows in _PLANNED_ROWS.findall(line))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from tableferry.decode.sqlite.decoder import SqliteValue
 from tableferry.errors import Misfit
@@ -57,6 +58,7 @@ _WIDER: dict[Kind, Sequence[Type]] = {
 }
 
 
+@lru_cache
 def hinted_type(declared: str) -> Type | None:
     """None where only the values can tell. That goes for BLOB too, which is SQLite's name for "no type"."""
     declared = declared.upper()

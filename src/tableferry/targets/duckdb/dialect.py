@@ -131,6 +131,10 @@ class DuckDBDialect(Dialect):
         long_sums = super().decimal_sums(f"(CASE WHEN NOT ({is_short}) THEN {value} END)", logical)
         return [(f"SUM(CASE WHEN {is_short} THEN {value} END)", logical.scale), *long_sums]
 
+    def float_classes(self, value: str) -> tuple[str, str, str]:
+        # On a small table, planning the comparisons would take longer than adding up all the rows.
+        return f"isfinite({value})", f"isnan({value})", f"isinf({value})"
+
     def outcomes(self, write_plan: WritePlan, intent: Intent) -> list[Outcome]:
         return triggers.outcomes(self, write_plan, intent)
 

@@ -199,6 +199,12 @@ class Dialect(ABC):
         """`name` is NaN, Infinity or -Infinity. NaN must equal itself and sort above the rest."""
         return f"CAST('{name}' AS DOUBLE PRECISION)"
 
+    def float_classes(self, value: str) -> tuple[str, str, str]:
+        """The conditions that a float is finite, that it is NaN, and that it is infinite."""
+        nan, lowest, highest = map(self.special_float, ("NaN", "-Infinity", "Infinity"))
+        is_finite = f"{value} > {lowest} AND {value} < {highest}"
+        return is_finite, f"{value} = {nan}", f"{value} = {lowest} OR {value} = {highest}"
+
     # Tables with triggers and the like
 
     def outcomes(self, write_plan: WritePlan, intent: Intent) -> list[Outcome]:

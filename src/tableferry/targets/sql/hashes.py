@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tableferry.model.records import SEGMENT_COLUMNS, digest
 from tableferry.model.schema import INT64, OWN_PREFIX, TEXT
-from tableferry.targets.base import PartTotals
+from tableferry.targets.base import PartTotals, TargetColumn
 from tableferry.targets.sql.dialect import BOUND, Dialect
 from tableferry.targets.sql.session import Session
 
@@ -26,7 +26,10 @@ class HashesTable:
         self._dialect = dialect
         self.name = dialect.names.join(schema, dialect.fold_name(OWN_PREFIX + "hashes"))
         self._table = dialect.table(self.name)
-        self.segment_columns = [dialect.new_column(column.name, column.type) for column in SEGMENT_COLUMNS]
+
+    @property
+    def segment_columns(self) -> list[TargetColumn]:
+        return [self._dialect.new_column(column.name, column.type) for column in SEGMENT_COLUMNS]
 
     @classmethod
     def of(cls, dialect: Dialect, name: str) -> HashesTable:

@@ -1,9 +1,8 @@
 """The query by which a SQL target takes the totals of what it was sent."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from tableferry.model.schema import FLOATS, INTEGERS, TEXTS, Kind, Type
 from tableferry.rows.totals import Measure, Measures, Totals
@@ -14,8 +13,7 @@ from tableferry.targets.sql.dialect import Dialect
 _MOST_AGGREGATES = 1500
 
 
-@dataclass(frozen=True)
-class _Aggregate:
+class _Aggregate(NamedTuple):
     column: int
     measure: Measure
     sql: str
@@ -45,7 +43,7 @@ class TotalsQuery:
             if measure is Measure.NULLS:
                 measures[measure] = int(rows - value)
             elif measure not in (Measure.MIN, Measure.MAX):
-                share = Fraction(value or 0) * 10**aggregate.power_of_ten
+                share = (value if isinstance(value, int) else Fraction(value or 0)) * 10**aggregate.power_of_ten
                 measures[measure] = measures.get(measure, 0) + (int(share) if share.denominator == 1 else float("nan"))
             elif value is not None:
                 measures[measure] = float(value)
@@ -64,12 +62,12 @@ def _aggregates(dialect: Dialect, value: str, logical: Type) -> Iterator[tuple[M
     elif logical.kind is Kind.DECIMAL:
         yield from ((Measure.SUM, sql, power) for sql, power in dialect.decimal_sums(value, logical))
     elif logical.kind in FLOATS:
-        nan, lowest, highest = map(dialect.special_float, ("NaN", "-Infinity", "Infinity"))
-        finite = f"CASE WHEN {value} > {lowest} AND {value} < {highest} THEN CAST({value} AS DOUBLE PRECISION) END"
+        is_finite, is_nan, is_infinite = dialect.float_classes(value)
+        finite = f"CASE WHEN {is_finite} THEN CAST({value} AS DOUBLE PRECISION) END"
         yield Measure.MIN, f"MIN({finite})", 0
         yield Measure.MAX, f"MAX({finite})", 0
-        yield Measure.NANS, count(f"{value} = {nan}"), 0
-        yield Measure.INFINITIES, count(f"{value} = {lowest} OR {value} = {highest}"), 0
+        yield Measure.NANS, count(is_nan), 0
+        yield Measure.INFINITIES, count(is_infinite), 0
     else:
         yield (
             Measure.SUM,
