@@ -198,6 +198,29 @@ def test_an_older_snapshot_keeps_its_rows_through_a_replace(shop):
         assert reader.execute(f"SELECT item FROM {shop.qualified} ORDER BY id").fetchall() == [("pen",), ("ink",)]
 
 
+def test_an_older_snapshot_never_finds_a_new_table_empty(shop):
+    with shop.destination.connect() as reader:
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        shop.copy()
+        assert reader.execute(f"SELECT item FROM {shop.qualified} ORDER BY id").fetchall() == [("pen",), ("ink",)]
+
+
+@pytest.mark.parametrize("driver", [psycopg, psycopg2], ids=["psycopg", "psycopg2"])
+@pytest.mark.parametrize("is_committed", [False, True], ids=["in a transaction", "held past one"])
+def test_a_first_load_goes_on_beside_an_open_cursor(shop, driver, is_committed):
+    with contextlib.closing(driver.connect(shop.destination.server)) as connection, connection.cursor() as cursor:
+        cursor.execute("DECLARE theirs CURSOR WITH HOLD FOR SELECT 7")
+        if is_committed:
+            connection.commit()
+
+        copy_to(connection, shop)
+
+        cursor.execute("FETCH theirs")
+        assert cursor.fetchall() == [(7,)]
+        connection.commit()
+    assert shop.items() == ["pen", "ink"]
+
+
 def test_the_wait_for_another_writer_ends(shop, monkeypatch):
     monkeypatch.setattr(retry, "ATTEMPTS", 1)
     shop.copy()

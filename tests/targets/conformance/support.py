@@ -147,6 +147,7 @@ class Recording:
             "commit": lambda: ["COMMIT"],
             "key_ranges": lambda *_: [],
             "load": lambda table, columns, _: dialect.describe_load(table, columns),
+            "load_new": lambda table, columns, _: dialect.describe_load_new(table, columns),
             "run_all": list,
         }
 

@@ -231,7 +231,19 @@ class PostgresDialect(Dialect):
         return key_index.build(self, write_plan)
 
     def describe_load(self, table: str, columns: Sequence[TargetColumn]) -> list[str]:
-        return [f"COPY {table} ({', '.join(self.quote(column.name) for column in columns)}) FROM STDIN (FORMAT binary)"]
+        return [self._copy(table, columns, "FORMAT binary")]
+
+    def describe_load_new(self, table: str, columns: Sequence[TargetColumn]) -> list[str]:
+        """Frozen rows need no second writing, by the first reader or by vacuum, and an older snapshot sees them too.
+
+        The caller's transaction may hold snapshots of its own, with which the server refuses to freeze.
+        """
+        if self.nested:
+            return self.describe_load(table, columns)
+        return [self._copy(table, columns, "FORMAT binary, FREEZE")]
+
+    def _copy(self, table: str, columns: Sequence[TargetColumn], options: str) -> str:
+        return f"COPY {table} ({', '.join(self.quote(column.name) for column in columns)}) FROM STDIN ({options})"
 
     def widen_column(self, table: str, column: TargetColumn) -> str:
         return f"{super().widen_column(table, column)} USING CAST({self.quote(column.name)} AS {column.declared})"

@@ -37,6 +37,8 @@ _IDENTITIES = f"""
 SELECT w.name, concat(c.oid, CASE WHEN c.relname = %s THEN ' ' || c.xmin::text END)
 FROM {catalog.WANTED} JOIN pg_class c ON (c.relnamespace, c.relname) = (n.oid, w.relname)
 """
+# One that is declared WITH HOLD outlives its transaction: the caller's, or that of another client of a pooler.
+_OPEN_CURSORS = "SELECT 1 FROM pg_cursors LIMIT 1"
 # A value that a type does not take, or that a domain's constraint does not.
 _WRONG_VALUE = ("22", "23")
 
@@ -56,6 +58,7 @@ class PostgresSession(Session):
         )
         self._encoder = copy.Encoder()
         self._began = False
+        self._can_freeze = False  # in the open transaction
         self._turns: Turns = first._turns if first else Turns()
         self._settings: list[str] = first._settings if first else [settings.local("client_encoding")]
         self._old_settings: dict[str, str] = {}
@@ -101,8 +104,11 @@ class PostgresSession(Session):
         with postgres.translated_errors("target", _DOING):
             if self._nested:
                 self._execute("; ".join(["SAVEPOINT tableferry", *self._settings, *first]))
+            elif first:
+                # COPY FREEZE fails beside an open cursor. Asked here, that costs no round trip.
+                self._can_freeze = not self._take_turn([*self._settings, *first, _OPEN_CURSORS])
             else:
-                self._take_turn("; ".join([*self._settings, *first]))
+                self._take_turn(self._settings)
 
     def commit(self) -> None:
         self.run("RELEASE tableferry" if self._nested else "COMMIT")
@@ -128,10 +134,13 @@ class PostgresSession(Session):
         rows = self.rows(_IDENTITIES, [LOADS_TABLE, *catalog.wanted(self.dialect.names, names)])
         return {row[0]: row[1] for row in rows}
 
-    def load(self, table: str, columns: Sequence[TargetColumn], streams: Streams) -> None:
-        (statement,) = self.dialect.describe_load(table, columns)
+    def load(self, table: str, columns: Sequence[TargetColumn], streams: Streams, *, freezes: bool = False) -> None:
+        (statement,) = (self.dialect.describe_load_new if freezes else self.dialect.describe_load)(table, columns)
         with self._step(), closing(merged(streams)) as batches:
             copy.send(self._connection, statement, self._encoder.pieces(batches, columns))
+
+    def load_new(self, table: str, columns: Sequence[TargetColumn], streams: Streams) -> None:
+        self.load(table, columns, streams, freezes=self._can_freeze)
 
     def changed_values(self, statement: str, table: str, column: TargetColumn) -> list[Sequence[Any]]:
         """A cast that fails does not always say on what, so the rows are halved until one is left."""
@@ -188,16 +197,16 @@ class PostgresSession(Session):
         names = TableNames(schema or "public", options.spans_schemas)
         return PostgresDialect(names, encoding=encoding, nested=self._nested)
 
-    def _take_turn(self, statements: str) -> None:
-        """Begin a transaction with them. This is where a pooler makes us wait."""
+    def _take_turn(self, statements: Sequence[str]) -> list[Sequence[Any]]:
+        """Begin a transaction with them, and give the rows of the last. This is where a pooler makes us wait."""
         while True:
             self._turns.ask(self)
             try:
                 if sources := pooler.SNAPSHOTS.beside(self._connection):
                     self._turns.begin_beside(sources, self._connection, lambda: self._execute(_BEGIN))
-                self._execute(statements if sources else f"{_BEGIN}; {statements}")
+                _, rows = self._execute("; ".join(statements if sources else [_BEGIN, *statements]))
                 self._turns.note_served(self)
-                return
+                return rows
             except Exception as error:
                 if not (pooler.timed_out(error) and self._turns.leave_queue(self)):
                     raise
@@ -250,6 +259,8 @@ class PostgresSession(Session):
         options = {"prepare": False} if is_psycopg3(self._connection) else {}
         with postgres.cursor(self._connection) as cursor:
             cursor.execute(statement, parameters or None, **options)
+            while is_psycopg3(self._connection) and cursor.nextset():
+                pass  # of several statements, psycopg2 gives the result of the last
             return max(cursor.rowcount, 0), cursor.fetchall() if cursor.description else []
 
     def _status(self) -> int:

@@ -355,6 +355,10 @@ class Dialect(ABC):
     def describe_load(self, table: str, columns: Sequence[TargetColumn]) -> list[str]:
         """The statements that `Session.load` runs, for `plan`."""
 
+    def describe_load_new(self, table: str, columns: Sequence[TargetColumn]) -> list[str]:
+        """Likewise for `Session.load_new`."""
+        return self.describe_load(table, columns)
+
     def add_column(self, table: str, column: TargetColumn) -> str:
         return f"ALTER TABLE {table} ADD COLUMN {self.quote(column.name)} {column.declared}"
 

@@ -61,6 +61,7 @@ class Script:
         self.direct = is_alone and self._can_load_directly()
         if self.direct:
             self.staged = self.table
+        self.fills_new_table = self.direct and write_plan.creates
         self.rebuild = dialect.rebuild(write_plan, self.rows.select_staged()) if write_plan.retyped else None
         self.scrub = Scrub(dialect, write_plan)
         self.leftovers = Leftovers(self.rows)
@@ -194,7 +195,8 @@ class Script:
         dialect, write_plan = self._dialect, self.write_plan
         statements = self.before_load()
         if not write_plan.staged_in:
-            statements += dialect.describe_load(self.staged, write_plan.columns)
+            describe = dialect.describe_load_new if self.fills_new_table else dialect.describe_load
+            statements += describe(self.staged, write_plan.columns)
         statements += self.totals().statements
         if self.gone:
             statements += dialect.create_temporary(self.gone, write_plan.deleted_columns)

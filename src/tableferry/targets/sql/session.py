@@ -67,6 +67,10 @@ class Session(ABC):
     def load(self, table: str, columns: Sequence[TargetColumn], streams: Streams) -> None:
         """Put all the batches into the quoted `table`: a temporary one, or the real one if `Dialect.loads_directly`."""
 
+    def load_new(self, table: str, columns: Sequence[TargetColumn], streams: Streams) -> None:
+        """Likewise into the real one, where the statements that began this transaction have created it."""
+        self.load(table, columns, streams)
+
     def load_segments(self, table: str, columns: Sequence[TargetColumn], segments: Batches) -> None:
         """Likewise for those of a hash index."""
         self.load(table, columns, [segments])

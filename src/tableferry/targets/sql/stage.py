@@ -48,7 +48,8 @@ class SqlStage(Stage):
 
     def load(self, streams: Streams) -> Totals:
         if not self.write_plan.staged_in:
-            self._session.load(self.script.staged, self.write_plan.columns, streams)
+            load = self._session.load_new if self.script.fills_new_table else self._session.load
+            load(self.script.staged, self.write_plan.columns, streams)
         self._staged = self._measure(self.script.totals())
         if not self.write_plan.staged_in:
             self.script.rows.filled = _without_nulls(self.write_plan.columns, self._staged)
