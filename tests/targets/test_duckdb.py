@@ -1,6 +1,7 @@
 """The settings that a DuckDB file gets when tableferry opens it."""
 
 import random
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -78,7 +79,7 @@ def test_the_rows_of_one_stream_keep_their_order(tmp_path):
 def test_a_large_commit_that_fails_leaves_the_checkpoint_threshold_as_it_was():
     setting = "SELECT current_setting('checkpoint_threshold')"
     with duckdb.connect(config={"checkpoint_threshold": "1GiB"}) as database:
-        with pytest.raises(KeyError), Tuner(database, 1, ()).committing(1 << 30):
+        with pytest.raises(KeyError), Tuner(database, Path(), 1, ()).committing(1 << 30):
             raise KeyError
         assert database.sql(setting).fetchall() == [("1.0 GiB",)]
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ class LongGroup(NamedTuple):
         return min(self.stretch_rows * self.longest_row, self.vector_bytes)
 
 
+@cache
 def memory_bytes(threads: int) -> int:
     usual = (_MEGABYTES + _MEGABYTES_A_THREAD * threads) * 1_000_000
     # The rest of a small container is for the libraries, the batches in flight and the comparing of rows.
@@ -146,7 +148,9 @@ def errors(
     ours: type[TableferryError],
     for_memory: str = "Give DuckDB more, as in duckdb:///FILE?memory_limit=2GB.",
     for_room: str = "Make room on that disk, and run again.",
+    allow_more: Callable[[], bool] | None = None,
 ) -> Iterator[None]:
+    """`allow_more` is called if memory runs out, and says whether another try will have more."""
     try:
         yield
     except duckdb.Error as error:
@@ -159,16 +163,15 @@ def errors(
         elif _NO_ROOM.search(text):
             text, passing = f"{text.rstrip('.')}. {for_room}", False
         elif _NO_MEMORY.search(text):
+            if allow_more and allow_more():
+                summary = coded(type(error).__name__)
+                raise ours("DuckDB needs more memory. Run again.", transient=True, summary=summary) from None
             text, passing = f"{text.rstrip('.')}. {for_memory}", False
         kind = _KIND_OF_ERROR.match(text)
         is_harmless = locked or (kind and kind[1] in _NAMES_NO_VALUE)
         quote = None if is_harmless else Quote(text, kind[0] if kind else type(error).__name__)
         message = text if locked else f"DuckDB: {text}"
         raise ours(message, transient=passing, quote=quote, summary=coded(type(error).__name__)) from None
-
-
-def is_out_of_memory(error: TableferryError) -> bool:
-    return bool(_NO_MEMORY.search(str(error))) and not _NO_ROOM.search(str(error))
 
 
 class _Stream:

@@ -98,14 +98,17 @@ def has_long_texts(batch: pa.RecordBatch) -> bool:
 
 
 # By file, the limit for this process's next tries, once a lower one was too little.
-_NEEDED_BYTES: dict[str, int] = {}
+_NEEDED_BYTES: dict[Path, int] = {}
 
 
 class Tuner:
     """DuckDB plans by the number of rows, whatever their size. This fits its settings to long and wide ones."""
 
-    def __init__(self, database: duckdb.DuckDBPyConnection, threads: int, users_settings: Collection[str]) -> None:
+    def __init__(
+        self, database: duckdb.DuckDBPyConnection, file: Path, threads: int, users_settings: Collection[str]
+    ) -> None:
         self._database = database
+        self._file = file
         self._threads = threads
         self._may_raise_limit = not duck.sets_limit(users_settings)
         self._lock = threading.Lock()
@@ -114,20 +117,18 @@ class Tuner:
         self._is_compression_off = False
         self._for_columns: Counter[str] = Counter()  # bytes, by table
         self._for_rows: Counter[str] = Counter()
-        self._limit = duck.memory_bytes(threads)
-        self._file = ""
-
-    def recall_limit(self, file: Path) -> None:
-        self._file = str(file)
-        if self._may_raise_limit and self._file in _NEEDED_BYTES:
-            self._limit = _NEEDED_BYTES[self._file]
-            duck.raise_limit(self._database, self._limit)
+        self._usual_limit = self._limit = duck.memory_bytes(threads)
+        if self._may_raise_limit and file in _NEEDED_BYTES:
+            self._limit = _NEEDED_BYTES[file]
+            duck.raise_limit(database, self._limit)
 
     def allow_more_next_time(self) -> bool:
         """After DuckDB ran out of memory: whether the limit is ours, and the machine has room for twice as much."""
         if not self._may_raise_limit or 2 * self._limit > container.usable_memory() * 2 // 3:
             return False
-        _NEEDED_BYTES[self._file] = 2 * self._limit
+        with self._lock, suppress(duckdb.Error):  # a failed checkpoint closes the database
+            self._limit = _NEEDED_BYTES[self._file] = 2 * self._limit
+            duck.raise_limit(self._database, self._limit)  # for a commit that is tried again with the same rows
         return True
 
     @contextmanager
@@ -203,7 +204,7 @@ class Tuner:
     def _raise_limit(self) -> None:
         """To fit the most demanding tables that can be at work together."""
         columns, rows = (sum(nlargest(self._threads, each.values())) for each in (self._for_columns, self._for_rows))
-        usual = duck.memory_bytes(self._threads)
+        usual = self._usual_limit
         # A file that is only read starts at half the usual limit.
         if self._may_raise_limit and (rows or columns > usual // 2):
             # Filling a table needs less beside its long rows, and DuckDB takes all that it is given.

@@ -280,8 +280,7 @@ class DuckDBTarget(SqlTarget):
                 self._database, self._has_made_file = open_target(
                     self.endpoint.path, self.endpoint.parameters, self.options.read_only, self.options.workers
                 )
-                self._tuner = Tuner(self._database, self.options.workers, self.endpoint.parameters)
-                self._tuner.recall_limit(self.endpoint.path)
+                self._tuner = Tuner(self._database, self.endpoint.path, self.options.workers, self.endpoint.parameters)
             database: duckdb.DuckDBPyConnection = self._database
             return database
 
@@ -302,11 +301,9 @@ def _ascii_lower(*names: str) -> tuple[bytes, ...]:
 @contextmanager
 def _errors(tuner: Tuner | None = None) -> Iterator[None]:
     try:
-        with duck.errors(TargetError):
+        with duck.errors(TargetError, allow_more=tuner.allow_more_next_time if tuner else None):
             yield
     except TargetError as error:
-        if tuner and duck.is_out_of_memory(error) and tuner.allow_more_next_time():
-            raise TargetError("DuckDB needs more memory. Run again.", transient=True, summary=error.summary) from None
         if "Violates foreign key constraint" not in str(error):
             raise
         raise Refused(f"{str(error).partition('. If this')[0].rstrip('.')}. {_FOREIGN_KEY_LIMITS}") from None
