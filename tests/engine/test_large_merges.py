@@ -2,6 +2,7 @@
 
 import pytest
 
+from tableferry.engine.mirror import read_back
 from tableferry.targets.duckdb import key_ranges
 
 ROWS = 9000
@@ -16,6 +17,7 @@ def ranges(monkeypatch):
         found[:] = find(*arguments)
         return found
 
+    monkeypatch.setattr(read_back, "MOST_DIFFERENCES", 0)  # so that every row is staged
     monkeypatch.setattr(key_ranges, "VALUES_IN_A_RANGE", 2000)
     monkeypatch.setattr(key_ranges, "find", noted)
     return found

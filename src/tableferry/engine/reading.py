@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -53,8 +54,11 @@ class TableReader:
     Raises `Retype` for a value that does not fit, if reading its column as the database's own text would keep it.
     """
 
-    def __init__(self, route: TableRoute, source: Source, target: Target, cancel: Cancel) -> None:
+    def __init__(
+        self, route: TableRoute, source: Source, target: Target, cancel: Cancel, most_streams: int = sys.maxsize
+    ) -> None:
         self._route = route
+        self._most_streams = most_streams
         self._source = source
         self._target = target
         self._cancel = cancel
@@ -88,7 +92,7 @@ class TableReader:
         is_whole = selection.chunk is None and selection.since is None
         if not (is_whole and is_large(self._route.table)):
             return [selection.chunk]
-        count = min(self._source.parallelism(), _streams_that_fit(self._route.table))
+        count = min(self._source.parallelism(), _streams_that_fit(self._route.table), self._most_streams)
         chunks = self._source.split(selection, count) if count > 1 else []
         return chunks or [selection.chunk]
 

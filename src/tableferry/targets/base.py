@@ -86,6 +86,10 @@ class TargetColumn(Column):
     sequence: str | None = None  # the quoted name of the sequence that gives its default
     note: str | None = None  # whole sentences for the user of a job that loads it
 
+    def travels_as(self, stored: TargetColumn) -> bool:
+        """Whether its values need no cast on their way into that column, or out of it."""
+        return not (self.needs_cast_check or self.type.holds_numbers) and self.type.unsized == stored.type.unsized
+
 
 @dataclass(frozen=True)
 class TargetTable:
@@ -110,6 +114,12 @@ class TargetTable:
     referenced_by: frozenset[str] = frozenset()
     includes: frozenset[str] = frozenset()  # the tables of the job that inherit from it, or are its partitions
     detail: object = None  # the target's own
+
+    @property
+    def mirrored_rows(self) -> int | None:
+        """How many live rows a mirror's last load left in this very table, if that is known."""
+        is_recorded = self.columns is not None and not self.is_remade
+        return self.last.mirror.rows if is_recorded and self.last and self.last.mirror else None
 
     @property
     def tied_to(self) -> frozenset[str]:
@@ -368,6 +378,10 @@ class Target(ABC):
     def widen(self, table: str, stored: TargetColumn, wider: TargetColumn) -> tuple[bool, str]:
         """Whether the target can make this change in place, and the SQL that makes it either way."""
         return False, ""
+
+    def reads_back(self, column: TargetColumn, stored: TargetColumn) -> bool:
+        """Whether `read` gives a value just as it was sent, tells it from any other, and costs no more than a load."""
+        return False
 
     def checks(self, column: TargetColumn) -> list[Check]:
         """The target's limits on this column's values, beyond those of its `type`."""

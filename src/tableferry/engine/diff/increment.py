@@ -79,9 +79,6 @@ def find_increment(sides: Sides, position: Position | None) -> Increment:
         increment.source_is_empty = scan.source_is_empty
         if increment.gone is None:
             increment.notes.append("Deleted rows were not counted: the filter cannot be applied to the target's rows.")
-        elif increment.gone and not write_plan.mode.applies_deletes:
-            rows = "1 row" if increment.gone == 1 else f"{increment.gone:,} rows"
-            increment.notes.append(f"The target keeps {rows} that the source no longer has. See --deletes.")
     return increment
 
 

@@ -300,11 +300,16 @@ class GroupLoad:
 
 
 def _new_load(route: TableRoute, context: Context, on_rows: Callable[[int], None]) -> TableLoad:
-    if not route.is_hashed:
-        return TableLoad(route, context, on_rows)
-    from tableferry.engine.loading.mirror import MirrorLoad  # other loads have no need of NumPy
+    # Imported here: other loads have no need of NumPy.
+    if route.is_hashed:
+        from tableferry.engine.loading.mirror import MirrorLoad
 
-    return MirrorLoad(route, context, on_rows)
+        return MirrorLoad(route, context, on_rows)
+    if route.is_incremental and route.cursor is None:
+        from tableferry.engine.loading.merge import MergeLoad
+
+        return MergeLoad(route, context, on_rows)
+    return TableLoad(route, context, on_rows)
 
 
 def naming(label: str, error: TableferryError) -> TableferryError:

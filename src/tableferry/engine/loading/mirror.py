@@ -42,7 +42,6 @@ class MirrorLoad(TableLoad):
         self._new_index: NewIndex | None = None
         self._is_unchanged = False
         self._surplus: Changes | None = None
-        self._rows_before = 0
         # If the scan's hashes are not those to store: what gives those, and the digest of each batch's.
         self._index_hasher: RowHasher | None = None
         self._index_digests: list[int] = []
@@ -50,7 +49,7 @@ class MirrorLoad(TableLoad):
     @property
     def changes(self) -> Changes:
         if self.route.chosen.is_rewritten and self.is_published and not self._is_unchanged:
-            return replace(super().changes, deleted=self._rows_before)
+            return replace(super().changes, deleted=self.route.write_plan.stored.mirrored_rows or 0)
         # With no key, the target's counts include the rows that were only deleted and sent again.
         return self._surplus if self._surplus and self.is_published else super().changes
 
@@ -68,7 +67,6 @@ class MirrorLoad(TableLoad):
         streams = self._read(route.selection, done_reading if is_read_once else lambda: None)
         if state is None:
             return self._to_send(stack, [scan.hashed(stream) for stream in streams])
-        self._rows_before = state.rows or 0
         scan.run(streams, route.table.estimated_bytes)
         self._require_distinct_keys()
         self._is_unchanged = (scan.hashes.rows, scan.hashes.digest) == (state.rows, state.digest)

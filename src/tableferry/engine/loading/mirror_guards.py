@@ -46,8 +46,8 @@ def _has_rows(load: TableLoad, context: Context) -> bool:
     stored = load.route.write_plan.stored
     if not stored.columns:
         return False
-    if stored.last and stored.last.mirror and stored.last.mirror.rows is not None and not stored.is_remade:
-        return stored.last.mirror.rows > 0
+    if stored.mirrored_rows is not None:
+        return stored.mirrored_rows > 0
     if load.route.write_plan.mode.overwrites:  # it may have been emptied in this transaction
         return stored.last is not None
     with closing(context.ends.target.read(stored.name, stored.columns[:1])) as batches:

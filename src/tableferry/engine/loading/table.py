@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -37,13 +38,15 @@ class RepeatedKeys(Exception):
 
 
 class TableLoad:
+    _most_streams = sys.maxsize
+
     def __init__(self, route: TableRoute, context: Context, on_rows: Callable[[int], None] | None = None) -> None:
         """`on_rows` is told how many rows have been read so far."""
         self.route = route
         self._context = context
         self._on_rows = on_rows
         self._started = time.monotonic()
-        self._reader = TableReader(route, context.ends.source, context.ends.target, context.cancel)
+        self._reader = TableReader(route, context.ends.source, context.ends.target, context.cancel, self._most_streams)
         self._tally = Tally(route.write_plan.columns)
         self._lock = threading.Lock()
         self._rows_read = 0
@@ -111,7 +114,7 @@ class TableLoad:
             route.write_plan.name,
             "copied" if self._changes_table() else "unchanged",
             route.mode.name,
-            self._tally.totals.rows,
+            self._rows_loaded,
             **vars(self.changes),
             gone=self._deleted_count,
             position=self.position.text if self.position else None,
@@ -122,12 +125,16 @@ class TableLoad:
 
     # What a subclass may do in another way
 
+    @property
+    def _rows_loaded(self) -> int:
+        """As the report and the record count them."""
+        return self._tally.totals.rows
+
     def _rows_to_send(self, stack: ExitStack, done_reading: Callable[[], None]) -> list[Batches] | None:
         """None if there are none. It may give the load another route."""
         if not self.route.is_incremental:
             return self._read(self.route.selection, done_reading)
-        self._increment = increment = self._find_increment(stack)
-        stack.callback(setattr, self, "_increment", None)
+        increment = self._find_increment(stack)
         if increment.selection is None:
             return None
         return [_changed(stream, increment) for stream in self._read(increment.selection, done_reading)]
@@ -149,11 +156,11 @@ class TableLoad:
         return None
 
     def _new_record(self) -> Load:
-        return record_of(self.route, self._context, self._tally.totals.rows, self.position, self._mirror_state())
+        return record_of(self.route, self._context, self._rows_loaded, self.position, self._mirror_state())
 
     def _sends_changes(self) -> bool:
         deletes = self.route.write_plan.mode.applies_deletes and self._deleted_count
-        return bool(not self.route.is_incremental or self._tally.totals.rows or deletes)
+        return bool(not self.route.is_incremental or self._rows_loaded or deletes)
 
     # The rest
 
@@ -166,12 +173,19 @@ class TableLoad:
         route, context = self.route, self._context
         scratch = stack.enter_context(open_scratch(context.job.workers, len(route.mappings), context.cancel))
         sides = Sides(route, self._reader, context.ends.source, context.ends.target, scratch)
-        increment = find_increment(sides, self.position)
+        self._increment = increment = find_increment(sides, self.position)
+        stack.callback(setattr, self, "_increment", None)
         context.ends.source.remarks(route.table)  # those were of the comparisons
-        self._deleted_count = increment.gone
-        self._notes = increment.notes
+        self._notes += increment.notes
+        self._note_gone(increment.gone)
         self.source_is_empty = increment.source_is_empty
         return increment
+
+    def _note_gone(self, count: int | None) -> None:
+        self._deleted_count = count
+        if count and not self.route.write_plan.mode.applies_deletes:
+            rows = "1 row" if count == 1 else f"{count:,} rows"
+            self._notes.append(f"The target keeps {rows} that the source no longer has. See --deletes.")
 
     def _changes_table(self) -> bool:
         write_plan = self.route.write_plan

@@ -222,6 +222,9 @@ class DuckDBTarget(SqlTarget):
             if self._tuner is not None:
                 self._tuner.restore_compression()
 
+    def reads_back(self, column: TargetColumn, stored: TargetColumn) -> bool:
+        return column.travels_as(stored)
+
     def make_room(self, write_plan: WritePlan) -> None:
         groups = [] if write_plan.creates or self._tuner is None else self._long_groups(write_plan.name)
         # Unless it only fills a new table, a load works on two sets of rows at once.

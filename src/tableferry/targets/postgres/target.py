@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tableferry.connect.endpoint import Endpoint
 from tableferry.errors import Refused
-from tableferry.model.schema import Column, Type
+from tableferry.model.schema import Column, Kind, Type
 from tableferry.support.pool import NoRoom
 from tableferry.targets.base import Capabilities, TargetColumn, TargetOptions, TargetTable, WritePlan
 from tableferry.targets.postgres import casts, effects, triggers
@@ -42,6 +42,9 @@ class PostgresTarget(SqlTarget):
 
     def existing_column(self, stored: TargetColumn, source: Type) -> TargetColumn:
         return casts.travelling(stored, source) or super().existing_column(stored, source)
+
+    def reads_back(self, column: TargetColumn, stored: TargetColumn) -> bool:
+        return column.travels_as(stored) and column.type.kind is not Kind.JSON  # jsonb is respelled
 
     def inspect(self, names: Sequence[str]) -> list[TargetTable]:
         tables = triggers.noting_job(super().inspect(names))
