@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tableferry.decode.hashing.hasher import RowHasher
 from tableferry.engine.mirror.spool import NoRoom, Spool
+from tableferry.rows.batches import evened
 from tableferry.sources.change_log import Changes, LoggedTable
 
 # Indexes into a table's events, which are numbered in the order of the log.
@@ -107,7 +108,7 @@ class Events:
     def rows_at(self, places: Places) -> Iterator[tuple[Places, pa.RecordBatch]]:
         """For sorted places: some of them at a time, with their rows."""
         start = 0
-        for rows in self._spool.replay():
+        for rows in evened(self._spool.replay()):  # a log of many tables gives each a few rows at a time
             first, end = np.searchsorted(places, [start, start + rows.num_rows])
             if end > first:
                 some = places[first:end]

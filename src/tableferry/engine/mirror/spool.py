@@ -47,7 +47,8 @@ class Spool:
         """The first few stay in memory, if it `may_hold` them."""
         self.size += batch.nbytes
         if may_hold and self._writer is None and self.size <= _BYTES_IN_MEMORY:
-            self._held.append(batch)
+            # A copy, since a batch may be slices of much larger buffers, which `nbytes` does not count.
+            self._held.append(pa.concat_batches([batch]))
             return
         try:
             if self._writer is None:
