@@ -60,6 +60,7 @@ def read_rows(
                 size += len(value)
         if size >= BATCH_BYTES:
             batch, held, size = to_batch(held, columns, adapters), [], 0
+            row, value = (), None  # which may be very long
             yield batch
     if held:
         yield to_batch(held, columns, adapters)

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from tableferry.support.memory import release_freed
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -41,10 +43,13 @@ def merged(streams: Sequence[Iterable[T]]) -> Generator[T, None, None]:
                 if stopped.is_set():
                     return
                 is_large = isinstance(item, pa.RecordBatch) and item.get_total_buffer_size() > _MOST_BYTES_AHEAD
+                if is_large:
+                    release_freed()  # the copies that were made on its way here
                 ready.put((item, pause if is_large else None))
                 if is_large:
+                    del item
                     pause.acquire()
-                    pa.default_memory_pool().release_unused()  # or Arrow would keep the copies that were made of it
+                    release_freed()
                     if stopped.is_set():
                         return
             ready.put((_END, None))
@@ -108,16 +113,21 @@ def each(streams: Sequence[Iterable[T]], consume: Callable[[int, Iterator[T]], R
     return [result.result() for result in results]
 
 
-def mapped(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
-    """`map`, on so many threads, and no further ahead than they need. Close it when done."""
+def mapped(
+    work: Callable[[T], R], items: Iterable[T], threads: int, bytes_of: Callable[[T], int]
+) -> Generator[R, None, None]:
+    """`map`, on so many threads, and no further ahead than they need or than a very large item. Close it when done."""
     pool = ThreadPoolExecutor(threads)
     running: deque[Future[R]] = deque()
     try:
-        if threads == 1:
-            yield from map(work, items)
-            return
         for item in items:
-            running.append(pool.submit(work, item))
+            if threads == 1 or bytes_of(item) > _MOST_BYTES_AHEAD:
+                while running:
+                    yield running.popleft().result()
+                yield work(item)
+            else:
+                running.append(pool.submit(work, item))
+            del item
             if len(running) >= threads:
                 yield running.popleft().result()
         while running:

@@ -34,8 +34,11 @@ _ALL_ROW_GROUPS_BYTES = 96 << 20
 _LONG_ROW_BYTES = 8 << 10
 _SMALLEST_GROUP_BYTES = 4 << 20
 _SAMPLE_ROWS = 8192
+_SAMPLE_BYTES = 1 << 20
 # Statistics and dictionaries would hold six more copies of a value, and can only be turned off for a whole part.
 _HUGE_VALUE_BYTES = 8 << 20
+# The writer keeps two copies of its last page until it is closed or given more, and so while the next rows are read.
+_PART_ENDING_VALUE_BYTES = 64 << 20
 _NO_ROWS: dict[str, object] = {"use_dictionary": False}
 
 
@@ -91,7 +94,10 @@ def write_parquet(
         while (pending := pending or [*_next_of(groups)]) or (index == 0 and not written):
             name = part_name(index, len(written), "parquet")
             settings = _encodings(pending[0].rename_columns(schema.names), dictionaries) if pending else _NO_ROWS
-            written.append(_write_part(name, pending, groups, columns, schema, create, part_bytes, settings | options))
+            settings = {"compression": "snappy", **settings, **options}
+            if pending and part_bytes != ONE_PART:
+                settings["compression"] = _codecs(pending[0], schema.names, str(settings["compression"]))
+            written.append(_write_part(name, pending, groups, columns, schema, create, part_bytes, settings))
         return written
 
     return list(chain.from_iterable(each(streams, write_stream)))
@@ -99,10 +105,29 @@ def write_parquet(
 
 def _encodings(group: pa.Table, dictionaries: Dictionaries | None) -> dict[str, object]:
     """For a part that starts with these rows."""
-    huge = _with_huge_values(group)
+    huge = _with_values_over(group, _HUGE_VALUE_BYTES)
     usual = group.select([index for index in range(group.num_columns) if index not in huge])
     repetitive = [name for name in (dictionaries or Dictionaries()).of(usual) if name in usual.column_names]
     return {"use_dictionary": repetitive, "write_statistics": usual.column_names if huge else True}
+
+
+def _codecs(group: pa.Table, names: Sequence[str], codec: str) -> str | dict[str, str]:
+    """None for values that end their part and would hardly shrink, as packing them takes one more copy."""
+    giant = _with_values_over(group, _PART_ENDING_VALUE_BYTES)
+    if not giant or codec == "none":
+        return codec
+    return {
+        name: "none" if index in giant and not _shrinks(group.column(index), codec) else codec
+        for index, name in enumerate(names)
+    }
+
+
+def _shrinks(values: pa.ChunkedArray, codec: str) -> bool:
+    """By a fifth, in the middle of the longest value."""
+    lengths = pc.binary_length(values)
+    longest = values[pc.index(lengths, pc.max(lengths)).as_py()].as_buffer()
+    sample = longest[longest.size // 2 :][:_SAMPLE_BYTES]
+    return bool(pa.compress(sample, codec).size < 0.8 * sample.size)
 
 
 def _next_of(groups: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -143,11 +168,10 @@ def _write_part(
 
     A row group that needs a part of another kind is left there.
     """
-    huge = _with_huge_values(pending[0]) if pending else set()
+    huge = _with_values_over(pending[0], _HUGE_VALUE_BYTES) if pending else set()
     nulls = dict.fromkeys(huge, 0)
     footers: list[pq.FileMetaData] = []
     settings = {
-        "compression": "snappy",
         "store_decimal_as_integer": True,
         # Arrow's own schema would make its readers return 64-bit decimals, which older ones cannot open.
         "store_schema": False,
@@ -155,11 +179,12 @@ def _write_part(
     }
     with create(name) as file:
         with _closing(pq.ParquetWriter(file, schema, metadata_collector=footers, **settings)) as writer:
-            while pending and (part_bytes == ONE_PART or _with_huge_values(pending[0]) <= huge):
+            while pending and (part_bytes == ONE_PART or _with_values_over(pending[0], _HUGE_VALUE_BYTES) <= huge):
                 for index in huge:
                     nulls[index] += pending[0].column(index).null_count
+                is_last = part_bytes != ONE_PART and bool(_with_values_over(pending[0], _PART_ENDING_VALUE_BYTES))
                 writer.write_table(pa.Table.from_arrays(pending.pop().columns, schema=schema), row_group_size=1 << 24)
-                if file.tell() < part_bytes:
+                if file.tell() < part_bytes and not is_last:
                     pending.extend(_next_of(more))
             if schema.metadata:
                 writer.add_key_value_metadata(schema.metadata)
@@ -177,14 +202,14 @@ def _write_part(
     return Written(Part(name, footers[0].num_rows, size), totals, footers[0])
 
 
-def _with_huge_values(group: pa.Table) -> set[int]:
+def _with_values_over(group: pa.Table, value_bytes: int) -> set[int]:
     """The places of those columns."""
     return {
         index
         for index, values in enumerate(group.columns)
         if values.type in (pa.string(), pa.binary())
-        and values.get_total_buffer_size() > _HUGE_VALUE_BYTES
-        and (pc.max(pc.binary_length(values)).as_py() or 0) > _HUGE_VALUE_BYTES
+        and values.get_total_buffer_size() > value_bytes
+        and (pc.max(pc.binary_length(values)).as_py() or 0) > value_bytes
     }
 
 

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 def without_nul(array: pa.Array) -> None:
     data = array.buffers()[2]
-    if data is not None and b"\0" in data.to_pybytes():  # far quicker than looking at each value
+    if data is not None and not np.frombuffer(data, np.uint8).min(initial=1):  # far quicker than looking at each value
         refuse_any(
             array, pc.match_substring(array, "\0"), "holds a NUL, which the target's text cannot store", "binary"
         )

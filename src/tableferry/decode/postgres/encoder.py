@@ -18,6 +18,8 @@ TRAILER = b"\xff\xff"
 
 # Small enough to stay in the processor's cache, and for the socket to hold while the next is being written.
 PIECE_BYTES = 128 << 10
+# The driver and libpq each copy what they are given, so a long row goes in several pieces.
+_MOST_PIECE_BYTES = 1 << 20
 
 # PostgreSQL counts from 2000-01-01, Arrow from 1970-01-01.
 _EPOCH_DAYS = 10_957
@@ -36,9 +38,11 @@ def encode_tuned(batch: pa.RecordBatch, piece_bytes: int = PIECE_BYTES) -> Itera
     piece = buffers.allocate(piece_bytes)
     while words[copyin.NEXT_ROW] < batch.num_rows:
         if size := LOOP(words.address, piece.address, piece.address + piece.size):
-            yield memoryview(piece)[:size]
+            for start in range(0, size, _MOST_PIECE_BYTES):
+                yield memoryview(piece)[start : min(size, start + _MOST_PIECE_BYTES)]
         else:
-            piece = buffers.allocate(piece.size * 2)
+            row_bytes = batch.slice(words[copyin.NEXT_ROW], 1).nbytes
+            piece = buffers.allocate(max(piece.size * 2, row_bytes + piece_bytes))
 
 
 def encode_plain(batch: pa.RecordBatch) -> bytes:

@@ -66,15 +66,22 @@ def read_rows(stream: int, batch: int) -> int:
             status = pg.MALFORMED
         if status != OK:
             return status
+    if get(stream, pg.POSITION) == get(stream, pg.MESSAGE_END):
+        _free_message(stream)  # now, since it may be one very long row
     return layout.BATCH_FULL
+
+
+@compiled
+def _free_message(stream: int) -> None:
+    if get(stream, pg.MESSAGE) != 0:
+        _free_memory(get(stream, pg.FREE_MEMORY), get(stream, pg.MESSAGE))
+        put(stream, pg.MESSAGE, 0)
 
 
 @compiled
 def _next_message(stream: int) -> int:
     """Never blocks, so that the caller stays in charge of timeouts and interrupts."""
-    if get(stream, pg.MESSAGE) != 0:
-        _free_memory(get(stream, pg.FREE_MEMORY), get(stream, pg.MESSAGE))
-        put(stream, pg.MESSAGE, 0)
+    _free_message(stream)
     connection, message_word = get(stream, pg.CONNECTION), stream + pg.MESSAGE * layout.WORD
     size = _get_copy_data(get(stream, pg.GET_COPY_DATA), connection, message_word, 1)
     if size == 0:

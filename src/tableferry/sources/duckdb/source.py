@@ -28,6 +28,8 @@ from tableferry.sources.sql import SqlSource
 from tableferry.support.work_folders import temporary_folder
 
 _THREADS = 2
+# DuckDB fills all that it is given with blocks that it has read, and a plain scan of a table needs little.
+_SCAN_LIMIT_BYTES = 140_000_000
 _HERE = "database_name = current_database()"
 _PLACE = f"SELECT database_name, path, current_schema(), readonly FROM duckdb_databases() WHERE {_HERE}"
 _ENTRIES = f"""
@@ -43,6 +45,7 @@ class DuckDBSource(SqlSource):
         self._is_spoiled = False
         is_ours = endpoint.borrowed is None and endpoint.opener is None
         self._may_raise_limit = is_ours and not duck.sets_limit(endpoint.parameters)
+        self._limit = _SCAN_LIMIT_BYTES if options.tables_only else duck.memory_bytes(_THREADS)
         if endpoint.kind == "duckdb" and endpoint.path is not None and not endpoint.path.is_file():
             raise SourceError(f"There is no file {endpoint}. Check the path.")
         with failing_as(f"open {endpoint}"), ExitStack() as resources:
@@ -109,7 +112,7 @@ class DuckDBSource(SqlSource):
         table = selection.table
         if self._may_raise_limit:
             with self._using(f"query {self._name}"):
-                duck.fit_columns(self._connection, len(table.columns), _THREADS, duck.memory_bytes(_THREADS))
+                duck.fit_columns(self._connection, len(table.columns), _THREADS, self._limit)
         table = retyped(
             table, {c.name: TEXT for c in table.columns if c.name in as_text and columns.can_outgrow_its_type(c)}
         )
@@ -164,7 +167,8 @@ class DuckDBSource(SqlSource):
             connection = resources.enter_context(cast(duckdb.DuckDBPyConnection, endpoint.opener()))
         else:
             assert endpoint.path is not None
-            settings = {**private_settings(resources), **endpoint.parameters}
+            limit = {"memory_limit": f"{self._limit}B"} if self._may_raise_limit else {}
+            settings = {**limit, **private_settings(resources), **endpoint.parameters}
             connection = resources.enter_context(duck.open_file(endpoint.path, settings, True, _THREADS))
         connection.execute("SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'")
         return connection
@@ -195,6 +199,9 @@ class DuckDBSource(SqlSource):
         table = replace(table, revision=self._definitions.revision(table.schema, table.name))
         if table.estimated_rows is not None or table.unreadable:
             return table
+        if self._may_raise_limit:  # a view may join and sort
+            with self._using(f"query {self._name}"):
+                duck.raise_limit(self._connection, duck.memory_bytes(_THREADS))
         try:  # the catalog has a view's columns as they were when it was made
             results = self._results(table)
         except SourceError as error:
@@ -215,8 +222,9 @@ class DuckDBSource(SqlSource):
         with self._using(f"query {self._name}"):
             groups = duck.long_groups(self._connection, self.relation(table))
             held = max((group.stretch_bytes for group in groups), default=0)
-            if self._may_raise_limit and held > duck.SCAN_BYTES:  # once as they are stored, and once as a result
-                duck.raise_limit(self._connection, duck.memory_bytes(_THREADS) + 2 * held)
+            if self._may_raise_limit and held:
+                beside = max(self._limit // 2, duck.width_bytes(len(table.columns), _THREADS))
+                duck.raise_limit(self._connection, beside + held + duck.SCAN_BYTES)
             return self.ranges("rowid", duck.cuts(groups))
 
     def _all_columns(self, table: Table) -> list[str]:

@@ -14,6 +14,7 @@ from tableferry.connect.postgres import connection as postgres
 from tableferry.connect.postgres.driver import Connection, is_psycopg3
 from tableferry.connect.postgres.read_timeout import Silence
 from tableferry.decode.postgres.encoder import HEADER, LOOP, TRAILER, encode_plain, encode_tuned
+from tableferry.decode.runtime.layout import WORD
 from tableferry.decode.runtime.workload import Workload
 from tableferry.model.schema import Column, Kind
 from tableferry.rows import intervals
@@ -38,7 +39,8 @@ class Encoder:
         for batch in batches:
             for index, pack in packers.items():
                 batch = batch.set_column(index, columns[index].name, pack(batch[index]))
-            self._workload.add(batch.num_rows * batch.num_columns)
+            # Long values count for more, since the plain encoder holds three copies of each.
+            self._workload.add(max(batch.num_rows * batch.num_columns, batch.get_total_buffer_size() // WORD))
             if self._workload.repays(LOOP):
                 yield from encode_tuned(batch)
             elif batch.num_rows:

@@ -73,22 +73,24 @@ class TextFile(ABC):
             offset, rest = self._start, b""
             read(offset)
             while True:
-                more = read(max(BLOCK_BYTES, len(rest)))
+                more = read(max(BLOCK_BYTES, len(rest) // 2))
                 if not (more or rest):
                     break
-                data = rest + (more or b"\n")
+                data, is_last = rest + (more or b"\n"), not more
+                del rest, more  # each is let go of at once, as a very long row makes them all large
                 with self._locating(offset):
                     end = self._end_of_records(data)
-                    if not more and end < len(data):
+                    if is_last and end < len(data):
                         raise Flaw("opens a quote that is never closed. Close it, or give --quoting none.", data[:end])
                     if len(data) - end > _LONGEST_RECORD:
                         raise Flaw(
                             f"starts a row of over {_LONGEST_RECORD >> 20} MB. Look for a stray quote.", data[:end]
                         )
                 block, rest = Block(offset, data[:end]), data[end:]
-                del data, more
+                del data
                 if end:
                     yield block
+                del block
                 offset += end
         with reading(self.file.shown):
             self.file.open().close()  # which fails if it was written to meanwhile

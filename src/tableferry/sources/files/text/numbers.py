@@ -14,14 +14,15 @@ Digits = tuple[int, int]  # the most before the point, and after it
 
 _MINUS, _POINT, _ZERO = b"-.0"
 _INT64_DIGITS = 18
+_MOST_BYTES = 1000  # no type holds so many digits, and the checks would take three copies of a very long text
 
 
 def plain_digits(texts: pa.Array) -> Digits:
-    """Raises ValueError unless each text is `PLAIN`. At least one is not NULL."""
+    """Raises ValueError unless each text is `PLAIN`, and short. At least one is not NULL."""
     texts = texts.drop_null()
     text, bounds = _bytes_of(texts)
     starts, ends, sizes = bounds[:-1], bounds[1:], np.diff(bounds)
-    if not sizes.all():
+    if not sizes.all() or sizes.max() > _MOST_BYTES:
         raise ValueError
     signs = text.take(starts) == _MINUS
     others = np.count_nonzero(text - _ZERO > 9) - np.count_nonzero(signs)

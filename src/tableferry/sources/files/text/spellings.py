@@ -24,6 +24,7 @@ _SCIENTIFIC = rf"{PLAIN}([eE][+-]?\d{{1,3}})?"
 _NOT_FINITE = r"NaN|nan|-?(inf|Inf|Infinity)"
 _DAY = r"\d{4}-\d\d-\d\d"
 _ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
+_LONG_TEXT_BYTES = 1 << 20
 _BOOLEANS = pa.array(["true", "TRUE", "True", "false", "FALSE", "False"])
 
 
@@ -75,7 +76,10 @@ def _require(texts: pa.Array, pattern: str) -> None:
 
 def _require_first(texts: pa.Array, pattern: str) -> None:
     """This settles most columns, and Python keeps its patterns compiled."""
-    if (first := texts[0].as_py()) is not None and not re.fullmatch(pattern, first, re.ASCII):
+    if texts[:1].nbytes > _LONG_TEXT_BYTES:  # Python would hold two more copies of it
+        if matches(texts[:1], pattern).false_count:
+            raise ValueError
+    elif (first := texts[0].as_py()) is not None and not re.fullmatch(pattern, first, re.ASCII):
         raise ValueError
 
 

@@ -37,6 +37,7 @@ from tableferry.sources.files.text.csv_file import CsvFile
 from tableferry.sources.files.text.inference import Guess, Inference
 from tableferry.sources.files.text.json_lines import JsonLinesFile, unquoted
 from tableferry.sources.files.text.spellings import csv_spellings, json_spellings
+from tableferry.support.memory import release_freed
 from tableferry.support.streams import mapped
 
 if TYPE_CHECKING:
@@ -234,6 +235,7 @@ class TextTable(FileTable):
                 else:
                     survey.is_whole = True
             if is_settled:
+                release_freed()  # trying each type on a very long value makes several copies of it
                 return survey
             guesses = survey.guesses
 
@@ -246,8 +248,9 @@ class TextTable(FileTable):
                     for block in own:
                         check()
                         yield file, block
+                        del block  # which may be one very long row
 
-        return mapped(lambda item: work(*item), blocks(), threads)
+        return mapped(lambda item: work(*item), blocks(), threads, lambda item: len(item[1].data))
 
     def _estimated_rows(self) -> int:
         survey = self._survey
