@@ -40,7 +40,8 @@ _PLACE = click.Path(readable=False)
 
 _COPY_HELP = f"""Copy tables from SOURCE to TARGET.
 
-SOURCE is {registry.choices("source", built_in_only=True)}. A Parquet file or any SQLAlchemy URL will do too.
+SOURCE is {registry.choices("source", built_in_only=True)}.
+A Parquet, CSV or JSON Lines file, or any SQLAlchemy URL, will do too.
 
 TARGET is {registry.choices("target", built_in_only=True)}.
 
