@@ -88,6 +88,22 @@ def test_a_new_filter_does_not_make_an_update_a_new_row(s):
     s.copy(mode="append", cursor="id", where="id <= 6")
 
 
+def test_an_update_that_brings_a_copied_row_into_the_filter_is_not_a_new_row(s):
+    s.source.insert(5, NOW + 1, "us")
+    s.copy(mode="append", cursor="u")
+    s.copy(mode="append", cursor="u", where="region = 'eu'", trust_cursor=True)
+    s.source.update(5, region="eu")
+    s.copy(mode="append", cursor="u", where="region = 'eu'", trust_cursor=True)
+
+
+def test_an_update_of_a_row_that_another_job_appended_is_not_a_new_row(s):
+    s.copy(mode="append", cursor="u")
+    s.source.insert(5, NOW + 1, "eu")
+    s.copy(mode="append", cursor="u", where="region = 'eu'")
+    s.source.update(5, region="us")
+    s.copy(mode="append", cursor="u")
+
+
 def test_an_append_that_gains_a_decimal_column_is_verified(s):
     s.source.retype_amount()
     s.copy(mode="append", cursor="id", verify=True)

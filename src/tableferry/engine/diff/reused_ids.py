@@ -9,6 +9,7 @@ import re
 
 from tableferry.engine.diff.recent_rows import RecentRows
 from tableferry.engine.diff.sides import Sides
+from tableferry.engine.planning.table_route import TableRoute
 from tableferry.errors import Refused
 from tableferry.model.schema import Kind
 
@@ -105,6 +106,7 @@ def _match_rows(sides: Sides, recent: RecentRows) -> None:
     has_changed   some cell differs
     is_unlike     half of the distinctive cells do, or half of them all
     is_stranger   every distinctive cell does, or with none of those, most cells
+    is_past       its cursor value is past the position, and the old row is taken to have been missing meanwhile
     """
     # A table's older rows may hold a day as 24 hours, as `--type COLUMN=duration` and release 0.1.0 write it.
     intervals = [mapping.target for mapping in sides.route.mappings if mapping.wanted.kind is Kind.INTERVAL]
@@ -135,6 +137,19 @@ def _match_rows(sides: Sides, recent: RecentRows) -> None:
                   FROM ({_UNAMBIGUOUS}) s JOIN recent_target t USING (identity))
             GROUP BY ALL"""
     )
+    if not _position_covers_target(sides.route):
+        sides.scratch.rows("UPDATE shared SET is_past = false WHERE NOT (is_stranger AND has_distinctive)")
+
+
+def _position_covers_target(route: TableRoute) -> bool:
+    """Whether the position was past every row of the target that the source still had.
+
+    A filter may have hidden such a row, and another job may have copied it since.
+    """
+    if route.chosen.request.where or route.table.query:
+        return False
+    last, bookmark = route.write_plan.stored.last, route.cursor_state.bookmark
+    return last is not None and bookmark is not None and last.options_digest == bookmark.options_digest
 
 
 def _distinctive(sides: Sides, cells: list[str]) -> list[str]:
