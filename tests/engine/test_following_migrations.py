@@ -83,6 +83,26 @@ def test_a_stray_word_makes_a_new_version_of_its_own_row_alone(pair):
     assert pair.run("SELECT id FROM t ORDER BY id") == [(1,), (2,), (3,), (3,)]
 
 
+@pytest.mark.parametrize(
+    ("declared", "numbers", "stray"),
+    [
+        ("", [1, 2.5, 3.0, -0.0, 1e-7], "'word'"),
+        ("BLOB", [1, 2.5, 3.0], "x'ff'"),
+        ("", [2**60 + 1, 1, 3.0, 1e-7, 1e20], "'word'"),  # no float holds the first, so they are stored as decimals
+        ("NUMERIC", [1, 2.5, 1e-7], "'word'"),
+    ],
+)
+def test_integers_and_floats_in_one_column_each_keep_their_spelling_as_text(pair, declared, numbers, stray):
+    rows = ", ".join(map(repr, enumerate(numbers)))
+    pair.change(f"DROP TABLE t; CREATE TABLE t (id INTEGER PRIMARY KEY, n {declared}); INSERT INTO t VALUES {rows}")
+    pair.copy("history")
+    pair.change(f"INSERT INTO t VALUES (9, {stray})")
+
+    pair.copy("history")
+
+    assert pair.run("SELECT n::TEXT FROM t WHERE id < 9 ORDER BY id") == [(repr(each),) for each in numbers]
+
+
 def test_the_values_of_a_users_own_column_outlast_a_rebuild(pair):
     pair.copy()
     pair.run("ALTER TABLE t ADD COLUMN remark TEXT; UPDATE t SET remark = 'mine' WHERE id = 1")

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from tableferry.engine.context import Context, Ends
 from tableferry.engine.discovery.column_types import finalize_types
+from tableferry.engine.discovery.float_spellings import float_spellings
 from tableferry.engine.discovery.outgrown_columns import outgrown_columns
 from tableferry.engine.discovery.users_values import has_users_values
 from tableferry.engine.planning.chosen_table import ChosenTable
@@ -61,8 +62,9 @@ def gather_facts(
 def route_to_load(ends: Ends, facts: TableFacts) -> TableRoute:
     facts = replace(facts, has_users_values=has_users_values(ends.target, facts))
     outgrown = outgrown_columns(ends.target, facts)
+    facts = replace(facts, outgrown=outgrown, float_spellings=float_spellings(ends.source, facts))
     with before_any_row():
-        return plan_route(replace(facts, outgrown=outgrown), ends.target)
+        return plan_route(facts, ends.target)
 
 
 def route_to_compare(ends: Ends, facts: TableFacts) -> TableRoute:

@@ -1,5 +1,6 @@
 """The one text form of each logical type: plain digits, ISO dates, and no fraction of a second that is all zeros."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from decimal import Decimal
 
@@ -23,19 +24,23 @@ def render(array: pa.Array, source: Type) -> pa.Array:
     return _without_zero_fraction(texts) if source.kind is Kind.TIME else texts
 
 
-def literals(array: pa.Array, source: Type, *, whole_floats: bool) -> pa.Array:
+def literals(array: pa.Array, source: Type, *, whole_floats: bool, floats: Collection[str]) -> pa.Array:
     """As a loosely typed database holds these values: a boolean is 1 or 0, and a decimal an integer or a float.
 
-    With `whole_floats`, a number with no fraction is a float too, and ends in .0.
+    With `whole_floats`, a number with no fraction is a float too, and ends in .0. A number that is among `floats`,
+    such as 3.0 or 1e-07, is spelled as it is there.
     """
     if source.kind is Kind.BOOLEAN:
         return array.cast(pa.int8()).cast(pa.string())
     if source.kind is Kind.DECIMAL:
-        return render(array, replace(source, sized_from_data=True))
-    if source.kind is not Kind.FLOAT64:
+        texts = render(array, replace(source, sized_from_data=True))
+    elif source.kind is Kind.FLOAT64:
+        texts = pa.array([None if value is None else repr(value) for value in array.to_pylist()], pa.string())
+        texts = texts if whole_floats else _without_zero_fraction(texts)
+    else:
         return render(array, source)
-    texts = pa.array([None if value is None else repr(value) for value in array.to_pylist()], pa.string())
-    return texts if whole_floats else _without_zero_fraction(texts)
+    by_digits = {plain_digits(each).removesuffix(".0"): each for each in floats}
+    return pa.array([by_digits.get(text, text) for text in texts.to_pylist()], pa.string())
 
 
 def plain_digits(number: str | Decimal) -> str:

@@ -21,6 +21,8 @@ class TableFacts:
     mask_key_digest: str | None = None  # if a column is hashed
     # By the target's name, each column that its values have outgrown, with a type for its old and new rows.
     outgrown: Mapping[str, Type] = field(default_factory=dict)
+    # By the source's name, each column of numbers that becomes text, with the source's texts such as 3.0 and 1e-07.
+    float_spellings: Mapping[str, set[str]] = field(default_factory=dict)
     has_users_values: bool = False  # in columns of their own. Known only if a column may be retyped
     moment: datetime = field(default_factory=lambda: datetime.now(UTC))  # the run's one time
 

@@ -91,8 +91,9 @@ def type_change(
     if new.declared == stored.declared:
         return None
     if facts.table.is_loosely_typed and wanted.kind in (Kind.TEXT, Kind.BINARY) and old.type.kind in _SPELLED_OTHERWISE:
-        whole_floats = facts.chosen.table.column(name).type.kind in (Kind.FLOAT64, Kind.TEXT)
-        return TypeChange(old, new, partial(literals, source=old.type, whole_floats=whole_floats))
+        whole_floats = facts.chosen.table.column(name).type.kind is Kind.FLOAT64
+        spellings = facts.float_spellings.get(name, ())
+        return TypeChange(old, new, partial(literals, source=old.type, whole_floats=whole_floats, floats=spellings))
     return TypeChange(old, new)
 
 
