@@ -66,6 +66,30 @@ def test_what_the_globs_never_took_from_this_source_is_not_gone(desk):
     assert gone() == ["dim_day"]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"mode": "history", "tables": "us*", "key": "uid"}, {"mode": "replace", "tables": "*.*"}],
+    ids=["mirror", "history", "replace"],
+)
+def test_one_that_is_replaced_by_a_view_is_still_copied(desk, options):
+    gone(**options)
+    desk.change("ALTER TABLE users RENAME TO people; CREATE VIEW users AS SELECT * FROM people")
+
+    for email in ("c@example.org", "d@example.org"):
+        desk.change(f"UPDATE people SET email = '{email}' WHERE uid = 2")
+        assert gone(**options) == []
+        assert desk.rows("SELECT max(email) FROM users") == [(email,)]
+
+
+@pytest.mark.parametrize("tables", ["big_orders", "big_*", ["*", "big_orders"]], ids=str)
+def test_a_view_that_another_job_asked_for_is_not_taken_over(desk, tables):
+    gone(tables=tables)
+
+    report = tableferry.copy("shop.db", "shop.duckdb", mode="mirror")
+
+    assert "big_orders" not in [table.source for table in report.tables]
+
+
 def test_the_reports_end_when_it_is_dropped_or_forgotten(desk):
     gone()
     desk.change("DROP TABLE users; DROP TABLE dim_shop")

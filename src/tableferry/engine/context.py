@@ -10,7 +10,7 @@ from tableferry.connect.endpoint import Endpoint, resolve
 from tableferry.connect.sites import Site
 from tableferry.engine.discovery import verbatim
 from tableferry.engine.discovery.choose_columns import Trouble, choose
-from tableferry.engine.discovery.gone_tables import without_emptied_globs
+from tableferry.engine.discovery.gone_tables import taken_before, without_emptied_globs
 from tableferry.engine.discovery.mirrored_tables import for_mirror, require_mirroring
 from tableferry.engine.discovery.partial_run import require_safe_backfill
 from tableferry.engine.discovery.redacted_source import discreet
@@ -114,7 +114,7 @@ def with_source(target: Target, source_at: Endpoint, job: Job, cancel: Cancel, s
         # A database's own errors here may quote a query.
         with before_any_row((UsageError, Refused)):
             require_usable(job, target)
-            wanted, troubles, notes = choose(source, job)
+            wanted, troubles, notes = choose(source, job, lambda: taken_before(source, job, target.run_log))
         yield replace(find_in_target(source, target, job, wanted, troubles, snapshot_at), notes=notes)
 
 

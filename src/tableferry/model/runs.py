@@ -34,6 +34,7 @@ class TableRun(msgspec.Struct, frozen=True, kw_only=True):
     load_mode: str | None = None
     source_name: str | None = None
     source_table: str | None = None  # None for a query
+    source_glob: str | None = None  # by which the job took it, unless it named it
     started_at_utc: datetime  # this and the next are the whole run's
     finished_at_utc: datetime
     row_count: int = 0

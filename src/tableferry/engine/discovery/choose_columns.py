@@ -1,7 +1,7 @@
 """Which tables and columns a job means: globs, renames, and options that name columns."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -49,9 +49,11 @@ class _Found:
         return self.label, self.table.name, self.name, f"{self.table.schema or UNNAMED_SCHEMA}.{self.table.name}"
 
 
-def choose(source: Source, job: Job) -> tuple[list[ChosenTable], list[Trouble], list[str]]:
+def choose(
+    source: Source, job: Job, taken_before: Callable[[], set[str]] = set
+) -> tuple[list[ChosenTable], list[Trouble], list[str]]:
     """Also gives notes on the job as a whole, which it has logged. Each request has its table's schema filled in."""
-    matches = match_tables(source, job)
+    matches = match_tables(source, job, taken_before)
     found, troubles = _find(source, job, matches)
     if not (found or troubles):
         advice = " ".join(matches.notes) or "Check the database's name and any --exclude."

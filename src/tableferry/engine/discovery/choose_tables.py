@@ -1,8 +1,9 @@
 """Which tables of the source a job's names, globs and renames mean."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import msgspec
 
@@ -51,9 +52,10 @@ class Matches:
     notes: list[str]  # whole sentences on what the job leaves out
 
 
-def match_tables(source: Source, job: Job) -> Matches:
+def match_tables(source: Source, job: Job, taken_before: Callable[[], set[str]] = set) -> Matches:
+    """A glob keeps the labels that it has `taken_before`, even if they now belong to views or partitions."""
     catalog = Catalog(source)
-    matcher = _Matcher(catalog)
+    matcher = _Matcher(catalog, taken_before)
     named: dict[tuple[Entry, str, str | None], tuple[Match, int]] = {}
     globbed: list[tuple[Match, int]] = []
     for index, request in enumerate(job.requests):
@@ -106,8 +108,9 @@ class _Reading:
 
 
 class _Matcher:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, taken_before: Callable[[], set[str]]) -> None:
         self.catalog = catalog
+        self._taken_before = cache(taken_before)  # it asks the target, which few jobs need
         self.takes_default_schema = False  # the whole of it, without naming it
         self._keeps_schemas = False  # a glob has chosen among the schemas, and nothing says where they go
         self._missing: list[tuple[Missing, str]] = []  # each with the schema in which it was looked for
@@ -117,8 +120,8 @@ class _Matcher:
         """The tables that `typed` means, each with whether it was named outright. A real name wins over any syntax."""
         if typed is None:
             self.takes_default_schema = True
-            tables = [entry for entry in self.catalog.tables(None) if not entry.derived and not _is_ours(entry)]
-            tables = _with_own_data(tables)
+            tables = [entry for entry in self.catalog.tables(None) if not _is_ours(entry)]
+            tables = _with_own_data([entry for entry in tables if self._counts_as_table(entry, entry.name)])
             if name is not None and len(tables) > 1:
                 raise UsageError(ONE_NAME_FOR_ONE_TABLE)
             return [(Match(entry, entry.name, name or entry.name, request.schema), False) for entry in tables]
@@ -141,7 +144,9 @@ class _Matcher:
             raise UsageError(f"{typed!r} matches {len(labels)} tables, which cannot all be named {name!r}.")
         self.takes_default_schema |= typed == "*"
         # A partition's rows come with its table, and a view is copied only when it is all that fits.
-        entries = _with_own_data([entry for entry in labels if not entry.derived] or list(labels))
+        has_tables = not all(entry.derived for entry in labels)
+        tables = [entry for entry in labels if not has_tables or self._counts_as_table(entry, labels[entry])]
+        entries = _with_own_data(tables)
         return [(Match(entry, labels[entry], name or entry.name, request.schema), False) for entry in entries]
 
     def target_schema(self, requests: Sequence[TableRequest], source_schema: str) -> str | None:
@@ -167,6 +172,9 @@ class _Matcher:
                 raise
             self._lacks_default_schema = True
             return []
+
+    def _counts_as_table(self, entry: Entry, label: str) -> bool:
+        return not entry.derived or label in self._taken_before()
 
     def _readings(self, typed: str) -> Iterator[_Reading]:
         """The default schema, and only if that is not enough each that `typed` may start with."""

@@ -1,7 +1,7 @@
 """Which of the tables that earlier runs have recorded a job means, judged without the source."""
 
 from tableferry.engine.discovery.source_catalog import UNNAMED_SCHEMA, fits
-from tableferry.job.options import SOURCE_SCHEMA, Job, TableRequest, split_names
+from tableferry.job.options import SOURCE_SCHEMA, Job, TableRequest, is_glob, split_names
 from tableferry.model.runs import TableRun
 
 
@@ -20,6 +20,13 @@ def means(request: TableRequest, schema: str, run: TableRun) -> bool:
     if run.source_table is None:
         return False
     return run.source_table == request.table or any(label_fits(run.source_table, each) for each in typed_names(request))
+
+
+def glob_of(job: Job, label: str) -> str | None:
+    """The glob by which the job takes this table of the source. None if it names the table, or does not reach it."""
+    typed = (each for request in job.requests if not request.query for each in typed_names(request))
+    fitting = [each for each in typed if label_fits(label, each)]
+    return fitting[0] if fitting and all(map(is_glob, fitting)) else None
 
 
 def lands_in(request: TableRequest, schema: str) -> bool:

@@ -1,11 +1,11 @@
-"""The tables that a mirror or history has loaded, and that its source has dropped since."""
+"""The tables that a job has loaded, and that its source has since dropped or replaced by views."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from tableferry.engine.discovery.choose_columns import Trouble
 from tableferry.engine.discovery.choose_tables import match_tables
-from tableferry.engine.discovery.earlier_tables import is_excluded, label_fits, means
+from tableferry.engine.discovery.earlier_tables import glob_of, is_excluded, label_fits, means
 from tableferry.errors import TargetError
 from tableferry.job.options import Job, TableRequest, is_glob
 from tableferry.model.modes import mode_named
@@ -41,6 +41,21 @@ def report_gone(source: Source, job: Job, run_log: RunLog | None, in_this_run: C
     absent = {each.label for each in match_tables(source, replace(job, requests=by_name, exclude=())).missing}
     kept = run_log.existing([each.target for each in candidates if each.source in absent])
     return [each for each in candidates if each.target in kept]
+
+
+def taken_before(source: Source, job: Job, run_log: RunLog | None) -> set[str]:
+    """The labels of the tables that one of this job's globs took in their last run."""
+    if run_log is None:
+        return set()
+    return {
+        last.source_table
+        for schema, last in _last_runs(source, run_log)
+        if last.source_table
+        and last.source_glob
+        and last.source_glob == glob_of(job, last.source_table)
+        and last.status != "forgotten"
+        and any(means(request, schema, last) for request in job.requests)
+    }
 
 
 def without_emptied_globs(troubles: list[Trouble], source: Source, run_log: RunLog | None) -> list[Trouble]:

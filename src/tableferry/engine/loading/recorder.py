@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from tableferry.connect.endpoint import Endpoint
+from tableferry.engine.discovery.earlier_tables import glob_of
 from tableferry.errors import Cancelled, TableferryError, UsageError
 from tableferry.job.options import Job
 from tableferry.model.records import digest
@@ -82,6 +83,7 @@ class Recorder:
         runs = defaultdict(list)
         for report, error in outcomes:
             schema, table = run_log.names.split(report.target)
+            glob = glob_of(self._job, report.source)
             run = structs.replace(
                 _with_error(shared, error),
                 row_id=uuid.uuid4().hex,
@@ -89,6 +91,7 @@ class Recorder:
                 status=report.status,
                 load_mode=report.mode,
                 source_table=None if report.source in queries else _storable(report.source),
+                source_glob=glob and _storable(glob),
                 row_count=report.rows,
                 inserted_count=report.inserted,
                 updated_count=report.updated,
