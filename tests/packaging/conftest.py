@@ -37,9 +37,12 @@ class Environment:
         run(find_uv_bin(), "pip", "install", "--python", "venv", *arguments, cwd=self.folder)
 
     def run(self, program, *arguments, cwd=None):
-        return run(
-            self.programs / program, *arguments, cwd=cwd or self.folder, XDG_CACHE_HOME=str(self.folder / "cache")
-        )
+        return run(self.programs / program, *arguments, cwd=cwd or self.folder)
+
+    def run_tests(self, *arguments):
+        """The checkout's quick tests, on what is installed here."""
+        options = ("-q", "-m", "not slow", "--basetemp", self.folder / "tests")
+        self.run("pytest", *options, *arguments, cwd=self.checkout)
 
     def check_main_job(self):
         """The demo, and then a job file that brings a change across and proves it."""

@@ -15,8 +15,27 @@ pytestmark = pytest.mark.timeout(3600)
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 PYTHONS = [line.split()[-1] for line in PROJECT["classifiers"] if line.startswith("Programming Language :: Python")]
-# The tests of all that uses a dependency.
-SUITES = ["tests/decode", "tests/doors", "tests/engine", "tests/sources", "tests/targets", "tests/test_convert.py"]
+# The tests that an older release of a dependency can affect. The others put our own logic through the same calls.
+ON_THE_OLDEST = {
+    "click, rich": "doors/test_mistakes doors/test_output",
+    "msgspec, pyyaml": "doors/test_job_files engine/test_stored_formats",
+    "duckdb": "engine/test_cursors engine/test_verify sources/test_duckdb targets/test_duckdb",
+    "llvmlite, numpy": "decode/test_mysql_rows decode/test_postgres_copy decode/test_row_hashes",
+    "pyarrow": "test_convert test_intervals sources/files/test_csv sources/files/test_parquet",
+    "sqlglot": "test_sql_tokens engine/test_filters sources/sqlite/test_queries",
+    "pymysql": "sources/mysql/test_connections sources/mysql/test_values sources/mysql/binlog/test_mirror",
+    "psycopg": "sources/test_postgres_connection sources/postgres_log/test_mirror_runs targets/test_postgres",
+    "oracledb": "sources/test_oracle",
+    "sqlalchemy": "sources/test_generic",
+    "boto3, tenacity": "test_s3",
+    "pyiceberg": "targets/iceberg/test_catalogs",
+    "redshift-connector": "targets/test_redshift_sign_in",
+    "snowflake-connector-python": "targets/test_snowflake targets/test_snowflake_sign_in",
+    "every driver": "sources/test_conformance targets/conformance/test_values targets/conformance/test_mirror",
+}
+# Not the `dev` group, whose Numba would bring a newer llvmlite.
+TEST_TOOLS = ["hypothesis", "jsonschema", "pg8000", "pytest", "pytest-timeout", "pytest-xdist", "pytz", "uv"]
+OTHER_DRIVERS = ["mysql-connector-python", "psycopg2-binary"]
 # Before version 5, Snowflake's connector cannot be made to skip a file on the stand-in's stage.
 NEEDS_NEWER = "tests/targets/test_snowflake.py::test_a_part_that_is_skipped_fails_the_load"
 # What an older pyarrow, NumPy, sqlglot or driver could get wrong. Each line is the arguments of one run of pytest.
@@ -62,22 +81,17 @@ def test_the_main_job_runs_on_the_newest_dependencies(new_environment, wheel, py
     assert '"rows": 600000' in environment.run("tableferry", "copy", "large.db", "out", "--json")
 
 
-def test_the_suites_pass_on_the_oldest_dependencies(new_environment):
+def test_the_suites_pass_on_the_oldest_dependencies(new_environment, wheel):
     environment = new_environment(PYTHONS[0])
-    project = environment.checkout / "pyproject.toml"
-    environment.install("--resolution", "lowest-direct", "--editable", f"{environment.checkout}[all]")
-    environment.install("--group", f"{project}:dev")
 
     extras = [lines for extra, lines in PROJECT["optional-dependencies"].items() if extra != "airflow"]
     needed = [Requirement(line) for lines in (PROJECT["dependencies"], *extras) for line in lines]
     floors = {each.name: floor_of(each) for each in needed if each.name != "tableferry"}
-    script = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
-    assert (
-        dict(zip(floors, map(Version, environment.run("python", "-c", script, *floors).split()), strict=True)) == floors
-    )
+    pins = [f"{name}=={version}" for name, version in floors.items()]
+    environment.install(f"tableferry[all] @ {wheel.as_uri()}", *pins, *TEST_TOOLS, *OTHER_DRIVERS)
 
-    options = ("-q", "-m", "not slow", "--deselect", NEEDS_NEWER, "--basetemp", environment.folder / "tests")
-    environment.run("pytest", *options, *SUITES, cwd=environment.checkout)
+    tests = [f"tests/{name}.py" for names in ON_THE_OLDEST.values() for name in names.split()]
+    environment.run_tests("-n", "2", "--deselect", NEEDS_NEWER, *tests)
 
 
 @pytest.mark.parametrize("airflow", mwaa.MADE_BEFORE)
@@ -89,8 +103,7 @@ def test_all_extras_install_and_work_under_the_pins_of_mwaa(new_environment, whe
     providers = [f"apache-airflow-providers-{name}" for name in PROVIDERS]
     environment.install(*pinned, "--exclude-newer", mwaa.MADE_BEFORE[airflow], "apache-airflow", *providers)
     environment.install(*pinned, f"tableferry[all,airflow] @ {wheel.as_uri()}")
-    environment.install(*pinned, "hypothesis", "pg8000", "psutil", "pytest", "pytest-timeout", "pytz", "uv")
+    environment.install(*pinned, *TEST_TOOLS, "psutil")
 
-    options = ("-q", "-m", "not slow", "--basetemp", environment.folder / "tests", *NOT_ON.get(airflow, ()))
     for tests in UNDER_PINS:
-        environment.run("pytest", *options, *tests, cwd=environment.checkout)
+        environment.run_tests(*NOT_ON.get(airflow, ()), *tests)
