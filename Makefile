@@ -44,7 +44,7 @@ test-minio: install
 bench: install
 	$(BIN)/python -m benchmarks run $(ARGS)
 
-# Installs on every supported Python, and runs the tests on the oldest dependencies that pyproject.toml allows.
+# Installs on every supported Python, and runs some tests on the oldest dependencies that pyproject.toml allows.
 test-packaging: install
 	$(BIN)/pytest tests/packaging/test_wheel.py tests/packaging/matrix.py
 
@@ -75,15 +75,15 @@ quick:
 	$(BIN)/pytest -n 2 -m "not slow"
 
 # RUNS real faults at random moments, a fault at every step, the memory tests at full size, and damaged SQLite files.
-# Then ROUNDS times as many of the model's scripts as `make test` plays.
+# With RUNS under 500, only that share of the steps. Then ROUNDS times as many of the model's scripts as `make test` plays.
 RUNS ?= 500
 ROUNDS ?= 20
 SEED ?= 8
+SOAK := $(BIN)/pytest -n 2 --dist worksteal --timeout 3600
 soak: | $(BIN)/pytest
-	TABLEFERRY_SOAK_RUNS=$(RUNS) TABLEFERRY_SOAK_SEED=$(SEED) $(BIN)/pytest tests/faults tests/sources/sqlite/test_damage.py \
-		tests/chinook --timeout 3600
-	TABLEFERRY_SOAK_ROUNDS=$(ROUNDS) TABLEFERRY_SOAK_SEED=$(SEED) $(BIN)/pytest -n 2 tests/model \
-		tests/sources/mysql/binlog/test_stream.py
+	TABLEFERRY_SOAK_RUNS=$(RUNS) TABLEFERRY_SOAK_SEED=$(SEED) $(SOAK) tests/faults tests/sources/sqlite/test_damage.py \
+		tests/chinook
+	TABLEFERRY_SOAK_ROUNDS=$(ROUNDS) TABLEFERRY_SOAK_SEED=$(SEED) $(SOAK) tests/model tests/sources/mysql/binlog/test_stream.py
 
 lint:
 	$(BIN)/ruff check

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import signal
 from contextlib import suppress
 
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from tableferry import SourceError, TargetError
 from tests.faults import steps
 from tests.faults.proxy import at_request
-from tests.faults.trial import SOAK_RUNS, finish, some
+from tests.faults.trial import SOAK_RUNS, some
 
 pytestmark = pytest.mark.slow
 
@@ -27,22 +26,14 @@ MODES = ["history", "mirror"] if SOAK_RUNS else ["history"]
 def test_a_kill_at_any_step_leaves_the_tables_and_the_position_together(trial_of, logged_source, server, target, mode):
     trial = trial_of(target, mode, logged=logged_source(server)).loaded()
 
-    def kill_at(step):
-        """Gives whether the run had published."""
-        status, _ = finish(trial.start(program=(steps.__file__, "SIGKILL", str(step))))
-        assert status == -signal.SIGKILL or isinstance(step, int)  # runs differ a little in their number of steps
-        had_published = trial.check_recovery()
-        trial.change()
-        return had_published
-
-    assert not kill_at(steps.BEFORE_THE_COMMIT)
-    assert kill_at(steps.AFTER_THE_COMMIT)  # and so before the source hears of it
+    assert not trial.kill_at(steps.BEFORE_THE_COMMIT)
+    assert trial.kill_at(steps.AFTER_THE_COMMIT)  # and so before the source hears of it
     if SOAK_RUNS and not trial.destination.is_slow:
         all_steps = steps.of_a_run(trial)
         trial.change()
-        for step, description in all_steps.items():
-            print(step, description)
-            kill_at(step)
+        for step in some(all_steps, 1):
+            print(step, all_steps[step])
+            trial.kill_at(step)
 
 
 @pytest.mark.parametrize("end", ["source", "target"])

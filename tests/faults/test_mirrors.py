@@ -2,14 +2,13 @@
 
 import itertools
 import math
-import signal
 
 import pytest
 
 from tableferry import TargetError
 from tests.faults import steps
 from tests.faults.proxy import at_request
-from tests.faults.trial import SOAK_RUNS, finish, some
+from tests.faults.trial import SOAK_RUNS, some
 
 pytestmark = pytest.mark.slow
 
@@ -19,26 +18,18 @@ pytestmark = pytest.mark.slow
 def test_a_kill_at_any_step_leaves_all_tables_old_or_all_new(trial_of, target, mode):
     trial = trial_of(target, mode).loaded()
 
-    def kill_at(step):
-        """Gives whether the run had published."""
-        status, _ = finish(trial.start(program=(steps.__file__, "SIGKILL", str(step))))
-        assert status == -signal.SIGKILL or isinstance(step, int)  # runs differ a little in their number of steps
-        had_published = trial.check_recovery()
-        trial.change()
-        return had_published
-
     # In CI, each mode takes one side of the commit.
     if SOAK_RUNS or mode == "mirror":
-        assert not kill_at(steps.BEFORE_THE_COMMIT)
+        assert not trial.kill_at(steps.BEFORE_THE_COMMIT)
     if SOAK_RUNS or mode == "history":
-        assert kill_at(steps.AFTER_THE_COMMIT)
+        assert trial.kill_at(steps.AFTER_THE_COMMIT)
     if SOAK_RUNS or not trial.destination.is_slow:
         all_steps = steps.of_a_run(trial)
         trial.check_done()
         trial.change()
         for step in some(all_steps, 1):
             print(step, all_steps[step])
-            kill_at(step)
+            trial.kill_at(step)
 
 
 @pytest.mark.parametrize("mode", ["mirror", "history"])

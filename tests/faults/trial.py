@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -13,11 +14,13 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import tableferry
+from tests.faults import steps
 from tests.targets.destination import Database, unique
 
 COLUMNS = {"id": "integer", "item": "text"}
 # Set by `make soak`.
 SOAK_RUNS = int(os.environ.get("TABLEFERRY_SOAK_RUNS", "0"))
+FULL_SOAK_RUNS = 500
 SEED = os.environ.get("TABLEFERRY_SOAK_SEED", "8")
 # Says when the imports are done, which would otherwise be where most signals fall.
 ANNOUNCED = """
@@ -35,8 +38,11 @@ cli.main()
 
 
 def some(cases, count, seed=8):
-    """A seeded few, or in a soak all."""
-    return list(cases) if SOAK_RUNS else sorted(random.Random(seed).sample(list(cases), count))
+    """A seeded few. A soak takes a share of the cases that grows with its runs, until it has all."""
+    cases = list(cases)
+    if SOAK_RUNS:
+        count, seed = min(max(count, len(cases) * SOAK_RUNS // FULL_SOAK_RUNS), len(cases)), f"{seed} {SEED}"
+    return sorted(random.Random(seed).sample(cases, count))
 
 
 class Trial:
@@ -111,6 +117,14 @@ class Trial:
         (report,) = self.copy().tables
         assert report.status == "skipped" or not had_published
         self.check_done()
+        return had_published
+
+    def kill_at(self, step):
+        """Kill a run, recover and change the source. Gives whether the run had published."""
+        status, _ = finish(self.start(program=(steps.__file__, "SIGKILL", str(step))))
+        assert status == -signal.SIGKILL or isinstance(step, int)  # runs differ a little in their number of steps
+        had_published = self.check_recovery()
+        self.change()
         return had_published
 
     def leftovers(self):
