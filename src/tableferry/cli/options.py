@@ -81,7 +81,7 @@ job_options = _all(
         help="The target's schema. Created if it is missing. {schema} stands for the table's schema in the source.",
     ),
     _one("--format", type=click.Choice(["parquet", "csv"]), help="For a folder or S3. Default: parquet."),
-    _one("--delimiter", metavar="CHAR", help="Between the fields of a CSV source. Default: , ; | or tab, by its rows."),
+    _one("--delimiter", metavar="CHAR", help="Between the fields of a CSV source. Default: detected from its rows."),
     _one(
         "--quoting",
         type=click.Choice(["double", "backslash", "none"]),
@@ -90,7 +90,7 @@ job_options = _all(
     _one("--encoding", metavar="NAME", help="Of a CSV or JSON Lines source, as in cp1252. Default: UTF-8."),
     _one("--header", type=int, metavar="LINE", help="The line that names a CSV source's columns, or 0 if none does."),
     _many("--null-text", metavar="TEXT", help="What stands for NULL in a CSV or JSON Lines source, as in NA."),
-    _many("--date-format", metavar="FORMAT", help="How such a source writes dates that are not ISO, as in %d/%m/%Y."),
+    _many("--date-format", metavar="FORMAT", help="Of a CSV or JSON Lines source's dates, as in %d/%m/%Y."),
     _one("--decimal-mark", type=click.Choice([".", ","]), help="Of a CSV source's numbers, as in 1.234,56."),
     _one("--where", metavar="SQL", help="Only the rows that meet this condition, in the source's SQL."),
     _many("--columns", metavar="A,B", help="Only these columns. Each may be written TABLE.COLUMN."),
