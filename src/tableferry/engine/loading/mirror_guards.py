@@ -27,7 +27,7 @@ def drifted_tables(tables: Sequence[tuple[ChosenTable, TargetTable]], context: C
 def require_some_rows(loads: Sequence[TableLoad], context: Context) -> None:
     """A source in which every table is empty is more likely the wrong one, or half restored, than meant."""
     mirrored = [load for load in loads if load.route.write_plan.is_mirrored]
-    if not all(load.source_is_empty for load in mirrored):
+    if not mirrored or not all(load.source_is_empty for load in mirrored):
         return
     ours = {load.route.write_plan.name for load in mirrored}
     for chosen, stored in context.ends.tables:
