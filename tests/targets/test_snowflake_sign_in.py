@@ -6,7 +6,7 @@ import logging
 import os
 import socket
 import traceback
-from contextlib import closing
+from contextlib import closing, nullcontext
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import pytest
@@ -178,15 +178,20 @@ def test_the_url_names_a_database_and_at_most_a_schema(path):
         sign_in.database_and_schema(resolve(f"snowflake://u:word@a{path}", "target"))
 
 
-@pytest.mark.parametrize("opened_by", ["us", "a function"])
+@pytest.mark.parametrize("opened_by", ["us", "us, in vain", "a function"])
 def test_a_closed_connection_runs_no_code_when_it_is_collected(snowflake_url, monkeypatch, opened_by):
     """Python 3.11 may collect it while a context variable is being set, and crashes if that sets one too."""
-    end = snowflake_url if opened_by == "us" else lambda: connect(snowflake_url, auto_cleanup=True)
+    end = {
+        "us": snowflake_url,
+        "us, in vain": changed(snowflake_url, "nobody:wrong"),
+        "a function": lambda: connect(snowflake_url, auto_cleanup=True),
+    }[opened_by]
     gc.collect()
     finalised = []
     monkeypatch.setattr(
         snowflake.connector.SnowflakeConnection, "_try_close", lambda self: finalised.append(1), raising=False
     )
-    SnowflakeTarget(resolve(end, "target"), TargetOptions("run")).close()
+    with pytest.raises(TargetError) if opened_by == "us, in vain" else nullcontext():
+        SnowflakeTarget(resolve(end, "target"), TargetOptions("run")).close()
     gc.collect()
     assert finalised == []

@@ -109,7 +109,8 @@ class SnowflakeSession(ShowingSession):
             self._keep_alive.stop()
         if not self._borrowed:
             self._connection.close()
-            self._connection.auto_cleanup = False  # as in sign_in.py, for one that a caller's function opened
+            # For one that a caller's function opened. sign_in.py sees to ours, since a refused one never gets here.
+            self._connection.auto_cleanup = False
             return
         # First, since the statements that follow would commit a transaction that a failure has left open.
         self.run("ROLLBACK")
