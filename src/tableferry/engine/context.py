@@ -1,7 +1,7 @@
 """Opening both ends of a job, and finding what it asks for in them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
@@ -67,6 +67,8 @@ class Context:
     progress: Progress
     cancel: Cancel
     lessons: Lessons = field(default_factory=Lessons)
+    # Around the reading of each chunk, where tables share the source's connections.
+    turn_to_read: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 def endpoints(source: object, target: object) -> tuple[Endpoint, Endpoint]:

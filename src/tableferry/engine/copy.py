@@ -15,6 +15,7 @@ from tableferry.engine.context import Context, Ends, Lessons, endpoints, open_ta
 from tableferry.engine.discovery.gone_tables import report_gone
 from tableferry.engine.loading.group_load import GroupLoad, naming
 from tableferry.engine.loading.groups import Group, find_commits, find_groups
+from tableferry.engine.loading.lanes import Lanes
 from tableferry.engine.loading.pieces import drop_spent_pieces
 from tableferry.engine.loading.recorder import Outcome, Recorder, as_ours
 from tableferry.engine.loading.snapshot_users import SnapshotUsers
@@ -226,7 +227,9 @@ class Attempt:
             (large if has_large_table else small).append(groups)
         with ThreadPoolExecutor(ends.target.concurrency) as threads:
             list(threads.map(self._load, small))
-        self._load_large(large)
+        lanes = Lanes(self._context, large)
+        lanes.run(self._load)
+        self._load_large(lanes.others)
         if last is not None:
             self._load(last, is_last=True)
         self._advance_past_failures()
@@ -294,9 +297,9 @@ class Attempt:
         for load in loads:
             load.result()
 
-    def _load(self, groups: Sequence[Group], is_last: bool = False) -> None:
+    def _load(self, groups: Sequence[Group], context: Context | None = None, is_last: bool = False) -> None:
         done_reading = self._snapshot.done_reading
-        results = GroupLoad(groups, self._context, self._piece, done_reading, self._capture, is_last).run()
+        results = GroupLoad(groups, context or self._context, self._piece, done_reading, self._capture, is_last).run()
         for group in groups:
             for chosen, stored in group.tables:
                 self._finish(chosen, stored, results[stored.name])

@@ -33,7 +33,7 @@ def is_large(table: Table) -> bool:
     return table.estimated_values >= VALUES_WORTH_SPLITTING or table.estimated_bytes >= BYTES_WORTH_SPLITTING
 
 
-def _streams_that_fit(table: Table) -> int:
+def streams_that_fit(table: Table) -> int:
     """Each stream holds at least a row, and its source and its target hold copies of that."""
     row_bytes = table.estimated_bytes // (table.estimated_rows or table.estimated_bytes or 1)
     return _BYTES_OF_ROWS_AT_ONCE // max(row_bytes, 1)
@@ -92,7 +92,7 @@ class TableReader:
         is_whole = selection.chunk is None and selection.since is None
         if not (is_whole and is_large(self._route.table)):
             return [selection.chunk]
-        count = min(self._source.parallelism(), _streams_that_fit(self._route.table), self._most_streams)
+        count = min(self._source.parallelism(), streams_that_fit(self._route.table), self._most_streams)
         chunks = self._source.split(selection, count) if count > 1 else []
         return chunks or [selection.chunk]
 

@@ -51,6 +51,8 @@ class Capabilities:
     respells_json: bool = True
     # A new table gets an index on its key.
     indexes_keys: bool = False
+    # It takes a table's rows on one connection, which keeps one of its cores busy.
+    one_core_a_table: bool = False
     # A new table's key is declared, though not enforced, if its columns are all of these kinds.
     unique_key_kinds: frozenset[Kind] = frozenset()
     # It follows a plan's `partition_by`, and its `compression`.

@@ -219,7 +219,7 @@ class TableLoad:
 
     def _counted(self, stream: Batches, done_reading: Callable[[], None]) -> Batches:
         cursor, increment = self.route.cursor, self._increment
-        with closing(stream):
+        with self._context.turn_to_read(), closing(stream):
             for batch in stream:
                 with self._lock:
                     self._rows_read += batch.num_rows

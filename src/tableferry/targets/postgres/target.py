@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from tableferry.connect.endpoint import Endpoint
-from tableferry.errors import Refused
+from tableferry.errors import Refused, TargetError
 from tableferry.model.schema import Column, Kind, Type
 from tableferry.support.pool import NoRoom
 from tableferry.targets.base import Capabilities, TargetColumn, TargetOptions, TargetTable, WritePlan
@@ -24,7 +24,7 @@ _SYSTEM_COLUMNS = ("cmax", "cmin", "ctid", "tableoid", "xmax", "xmin")
 
 class PostgresTarget(SqlTarget):
     follow_interval = timedelta(seconds=1)
-    capabilities = Capabilities(indexes_keys=True)
+    capabilities = Capabilities(indexes_keys=True, one_core_a_table=True)
 
     def __init__(self, endpoint: Endpoint, options: TargetOptions) -> None:
         super().__init__(endpoint, options)
@@ -34,7 +34,13 @@ class PostgresTarget(SqlTarget):
         self._inspected: dict[str, TargetTable] = {}
 
     def connect(self) -> PostgresSession:
-        session = PostgresSession(self.endpoint, self.options, self._first)
+        try:
+            session = PostgresSession(self.endpoint, self.options, self._first)
+        except TargetError as error:
+            # A limit on connections has no code, and its words may be in any language.
+            if error.transient and self.sessions.size > 1:
+                raise NoRoom from None
+            raise
         # In session mode, a pooler would keep it waiting until one of our other connections is closed.
         if self.sessions.size > 1 and not session.gets_a_server():
             raise NoRoom
