@@ -21,11 +21,12 @@ from tableferry.errors import TableferryError, UsageError
 from tableferry.model.checkpoints import Checkpoint
 from tableferry.model.schema import Table, parse_type
 from tableferry.sources.change_log import ChangeLog, Changes, Coverage, LoggedTable, Window
+from tableferry.support.memory import release_freed
 from tableferry.targets.base import TargetTable
 
 log = logging.getLogger(__name__)
 
-_BYTES_IN_MEMORY = 64 << 20
+_BYTES_IN_MEMORY = 32 << 20
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -140,6 +141,8 @@ class Capture:
             self._events[name].add(changes, may_hold=held_bytes <= _BYTES_IN_MEMORY)
 
         self._window = self.log.read(list(self._followed.values()), self._stored.position if names else None, take)
+        if held_bytes > _BYTES_IN_MEMORY:
+            release_freed()  # what decoding the log took, of which a DuckDB target can make no use
         self._held_bytes = self.log.backlog(self._window.position).held_bytes
         self.notes += self._window.notes
         for note in self.notes:

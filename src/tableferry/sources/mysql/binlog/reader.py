@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from tableferry.decode.binlog_events import layout as at
-from tableferry.decode.binlog_events.walker import Chunk, Mapped, Walker
+from tableferry.decode.binlog_events.walker import CHUNK_BYTES, Chunk, Mapped, Walker
 from tableferry.model.records import digest
 from tableferry.sources.change_log import Changes
 from tableferry.sources.mysql.binlog.effects import CASCADED, Effects, decided_xid, prepared_xid
@@ -22,6 +22,9 @@ _PARTIAL = "the log has only a part of a row, as under binlog_row_image = MINIMA
 _ROLLED_BACK = "the log has rows of it that were then rolled back"
 _XA = "an XA transaction may have changed it"
 _OTHER_LOG = "the binary log was reset, or the server was restored"
+# Each table in a chunk is decoded apart, so many tables that take turns get larger chunks.
+_TABLES_A_CHUNK = 16
+_MOST_CHUNKS_JOINED = 4
 
 
 class Reader:
@@ -41,7 +44,7 @@ class Reader:
         self._bounds = bounds
         self._after = after
         self._take = take
-        self._walker = Walker(self)
+        self._walker = Walker(self, CHUNK_BYTES * min(len(effects.names) // _TABLES_A_CHUNK + 1, _MOST_CHUNKS_JOINED))
         self._state = self._walker.state
         self._stream = Stream(open_session, self._walker, self._start())
         self._tail = Tail()
