@@ -1,9 +1,13 @@
 """The default number of workers follows the container's limits, as each version of cgroups shows them."""
 
 import os
+import sqlite3
+from contextlib import closing
 
+import pyarrow as pa
 import pytest
 
+import tableferry
 from tableferry.job.options import default_workers
 from tableferry.support import container
 
@@ -61,3 +65,16 @@ def test_the_tightest_limit_holds(cgroups, files, cores, megabytes):
 def test_workers_fit_both_limits(cgroups, quota, megabytes, workers):
     cgroups(version_2("", quota, megabytes * MB))
     assert default_workers() == workers
+
+
+@pytest.mark.parametrize(("megabytes", "is_small"), [(512, True), (1024, False)])
+def test_a_small_container_gets_the_allocator_that_keeps_less(cgroups, tmp_path, request, megabytes, is_small):
+    usual = pa.default_memory_pool()
+    request.addfinalizer(lambda: pa.set_memory_pool(usual))
+    cgroups(version_2("", "max", megabytes * MB))
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
+        connection.execute("CREATE TABLE t (id INTEGER)")
+
+    tableferry.copy(tmp_path / "shop.db", tmp_path / "out")
+
+    assert pa.default_memory_pool().backend_name == ("system" if is_small else usual.backend_name)

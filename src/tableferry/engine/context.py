@@ -23,6 +23,7 @@ from tableferry.progress import Cancel, Progress
 from tableferry.rows.masks import mask_key
 from tableferry.sources import connected_source
 from tableferry.sources.base import Source, SourceOptions
+from tableferry.support.memory import fit_allocator
 from tableferry.support.work_folders import clear_temporary_folders
 from tableferry.targets import connected_target
 from tableferry.targets.base import Target, TargetOptions, TargetTable
@@ -100,6 +101,7 @@ def open_ends(
 
 @contextmanager
 def open_target(target_at: Endpoint, job: Job, cancel: Cancel, *, read_only: bool = False) -> Iterator[Target]:
+    fit_allocator()
     clear_temporary_folders()
     keeps_hashes = any(mode_named(request.mode).follows_source for request in job.requests)
     options = TargetOptions(job.run_id, job.schema, job.format, job.workers, read_only, job.spans_schemas, keeps_hashes)
