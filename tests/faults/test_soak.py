@@ -4,7 +4,9 @@ import collections
 import os
 import random
 import signal
+import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -34,13 +36,15 @@ def started(trial):
 
 
 def signal_after(trial, name, seconds):
-    """Gives whether the run was still going."""
-    process = started(trial)
-    time.sleep(seconds)
+    """Gives whether the run was still going, and for how long it had gone."""
+    process, began = started(trial), time.monotonic()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    lasted = time.monotonic() - began
     process.send_signal(signal.Signals[name])
     status, messages = finish(process)
     assert status in (0, -signal.SIGKILL) or (status, "The run was stopped" in messages) == (1, True), messages
-    return status != 0
+    return status != 0, lasted
 
 
 def cut_at(trial, proxy, number, on_reply):
@@ -78,8 +82,8 @@ def test_after_any_fault_the_table_is_whole_and_the_next_run_needs_no_repair(
             struck = cut_at(trial, proxy, int(moment * requests), on_reply=draw.random() < 0.5)
         else:
             # Drivers load first, so the later moments, when the target is being written, are drawn more often.
-            struck = signal_after(trial, fault, seconds * moment**0.5)
-            seconds *= 1.03 if struck else 0.9  # the machine's pace changes
+            struck, lasted = signal_after(trial, fault, seconds * moment**0.5)
+            seconds = seconds * 1.03 if struck else lasted  # the machine's pace changes
         had_published = trial.check_recovery()
         counts.update({"faults": struck, fault: struck, "left the new table": struck and had_published})
 
