@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import tableferry
 from tableferry.connect import duck
 from tableferry.support import retry
+from tableferry.targets.duckdb import deletes
 from tableferry.targets.duckdb.file import Tuner
 
 
@@ -105,3 +107,25 @@ def test_a_failed_first_load_removes_the_file_only_if_nobody_else_has_used_it(tm
     assert target.parent.exists() == target.exists() == bool(other_use)
     for connection in others:
         connection.close()
+
+
+def test_deletes_get_room_for_the_vectors_that_they_touch(tmp_path, monkeypatch, caplog):
+    ids, target, limits = np.arange(2_000_000), tmp_path / "copy.duckdb", []
+
+    def merge(flags):
+        source = write(tmp_path, pa.table({"id": ids, "flag": flags}))
+        tableferry.copy(source, target, mode="merge", key="id", workers=1)
+        assert query(target, "SELECT count(*), count(*) FILTER (flag) FROM t") == [(len(ids), flags.sum())]
+
+    tableferry.copy(write(tmp_path, pa.table({"id": ids, "flag": ids < 0})), target, workers=1)
+    raise_limit = duck.raise_limit
+    monkeypatch.setattr(duck, "raise_limit", lambda *given: (limits.append(given[1]), raise_limit(*given)))
+    monkeypatch.setattr(duck, "memory_bytes", lambda threads: 15_000_000)  # less than 8 bytes a row
+    monkeypatch.setattr(duck, "width_bytes", lambda columns, threads: 15_000_000)
+    monkeypatch.setattr(deletes, "MOST_UNCOUNTED_VECTORS", 0)
+
+    merge(ids < 2000)
+    assert max(limits) < 16_000_000
+    merge(ids % 2000 == 0)
+    assert max(limits) > 30_000_000
+    assert "needs more memory" not in caplog.text

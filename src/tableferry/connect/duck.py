@@ -15,7 +15,7 @@ import duckdb
 import pyarrow as pa
 
 from tableferry.errors import Quote, TableferryError, coded
-from tableferry.rows.batches import evened
+from tableferry.rows.batches import BATCH_BYTES, evened
 from tableferry.support import container
 
 # DuckDB would otherwise take 80% of the machine's memory before it spills to disk.
@@ -51,7 +51,7 @@ class LongGroup(NamedTuple):
 
     @property
     def stretch_rows(self) -> int:
-        return max(SCAN_BYTES // self.longest_row, math.ceil(len(self.rowids) / _MOST_STRETCHES), 1)
+        return max(BATCH_BYTES // self.longest_row, math.ceil(len(self.rowids) / _MOST_STRETCHES), 1)
 
     @property
     def stretch_bytes(self) -> int:

@@ -113,6 +113,8 @@ class Tuner:
         self._may_raise_limit = not duck.sets_limit(users_settings)
         self._lock = threading.Lock()
         self._only_fills = True  # nothing has been joined or read
+        self._only_scans_long_rows = True  # none has been staged or returned in bulk
+        self._for_deletes = 0
         self._long_text_loads = 0
         self._is_compression_off = False
         self._for_columns: Counter[str] = Counter()  # bytes, by table
@@ -177,9 +179,25 @@ class Tuner:
                 self._for_columns[table] = needed
                 self._raise_limit()
 
-    def fit_rows(self, table: str, vector_bytes: int) -> None:
+    @contextmanager
+    def deleting(self, needed_bytes: int) -> Iterator[None]:
+        """Until the end of the transaction. Most of the usual limit is a cache, which can make way."""
+        with self._lock:
+            self._for_deletes += needed_bytes
+            if self._for_deletes > self._usual_limit // 8:
+                self._raise_limit()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._for_deletes -= needed_bytes
+
+    def fit_rows(self, table: str, vector_bytes: int, *, only_scans: bool = False) -> None:
         """DuckDB holds 2,048 rows at once and cannot spill them, so long rows raise our limit."""
         with self._lock:
+            if self._only_scans_long_rows and not only_scans and vector_bytes > duck.SCAN_BYTES:
+                self._only_scans_long_rows = False
+                self._raise_limit()
             if self._may_raise_limit and vector_bytes > max(duck.SCAN_BYTES, self._for_rows[table] / _HEADROOM):
                 if not self._for_rows:
                     log.info(
@@ -206,8 +224,8 @@ class Tuner:
         columns, rows = (sum(nlargest(self._threads, each.values())) for each in (self._for_columns, self._for_rows))
         usual = self._usual_limit
         # A file that is only read starts at half the usual limit.
-        if self._may_raise_limit and (rows or columns > usual // 2):
-            # Filling a table needs less beside its long rows, and DuckDB takes all that it is given.
-            beside_rows = usual * 2 // 3 if self._only_fills else usual
-            self._limit = max(self._limit, max(beside_rows, columns) + rows)
+        if self._may_raise_limit and (rows or self._for_deletes or columns > usual // 2):
+            # DuckDB takes all that it is given, and needs less to fill or scan a table than to join long rows.
+            beside = usual // 4 if self._only_scans_long_rows else usual * 2 // 3 if self._only_fills else usual
+            self._limit = max(self._limit, max(beside, columns) + rows + self._for_deletes)
             duck.raise_limit(self._database, self._limit)

@@ -40,10 +40,14 @@ def find(session: Session, dialect: Dialect, write_plan: WritePlan, staged: str,
     return [f"({name} < {cuts[0]:d} OR {name} IS NULL)", *between, f"{name} >= {cuts[-1]:d}"]
 
 
+def has_row_ids(write_plan: WritePlan) -> bool:
+    """A column can hide them."""
+    return all(each.name.lower() != "rowid" for each in (*write_plan.columns, *(write_plan.stored.columns or ())))
+
+
 def _ordering_column(write_plan: WritePlan) -> TargetColumn | None:
-    """One of the key that both tables hold as the same integers. Both must have row ids, which a column can hide."""
-    columns = (*write_plan.columns, *(write_plan.stored.columns or ()))
-    if write_plan.staged_in or write_plan.retyped or any(each.name.lower() == "rowid" for each in columns):
+    """One of the key that both tables hold as the same integers. Both must have row ids."""
+    if write_plan.staged_in or write_plan.retyped or not has_row_ids(write_plan):
         return None
     return next(
         (each for each in write_plan.key_columns if each.type.kind in INTEGERS and not each.needs_cast_check), None

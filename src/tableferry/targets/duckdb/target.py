@@ -24,7 +24,7 @@ from tableferry.rows import intervals
 from tableferry.support.streams import merged
 from tableferry.targets.base import TargetColumn, TargetOptions, TargetTable, Transaction, WritePlan
 from tableferry.targets.checkpoints import Checkpoints
-from tableferry.targets.duckdb import attachments, key_ranges
+from tableferry.targets.duckdb import attachments, deletes, key_ranges
 from tableferry.targets.duckdb.dialect import INCOMING, DuckDBDialect, stored_column
 from tableferry.targets.duckdb.file import Tuner, has_long_texts, open_target, remove_if_unused
 from tableferry.targets.sql import Session, SqlTarget
@@ -34,6 +34,7 @@ from tableferry.targets.sql.identity import identity_of_comments
 if TYPE_CHECKING:
     from tableferry.rows.batches import Batches
     from tableferry.targets.base import Streams
+    from tableferry.targets.sql.row_clauses import RowClauses
 
 _LONG_ROW_BYTES = 4096
 _FOREIGN_KEY_LIMITS = (
@@ -68,6 +69,11 @@ class DuckDBSession(Session):
 
     def key_ranges(self, write_plan: WritePlan, staged: str, rows: int) -> list[str]:
         return key_ranges.find(self, self._dialect, write_plan, staged, rows)
+
+    def make_room_to_write(self, rows: RowClauses, keys: int | None) -> None:
+        if self._tuner and (needed := deletes.needed_bytes(self, rows, keys)):
+            with _errors():
+                self._until_the_end.enter_context(self._tuner.deleting(needed))
 
     def commit(self) -> None:
         loaded, self._loaded_bytes = self._loaded_bytes, 0
@@ -228,9 +234,10 @@ class DuckDBTarget(SqlTarget):
     def make_room(self, write_plan: WritePlan) -> None:
         groups = [] if write_plan.creates or self._tuner is None else self._long_groups(write_plan.name)
         # Unless it only fills a new table, a load works on two sets of rows at once.
-        only_fills = write_plan.creates and write_plan.mode.overwrites
+        only_fills = write_plan.creates and write_plan.key_is_unique
         width = (1 if only_fills else 2) * max(len(write_plan.columns), len(write_plan.stored.columns or ()))
-        self._fit_memory(write_plan.name, width, max((group.vector_bytes for group in groups), default=0), only_fills)
+        vector_bytes = max((group.vector_bytes for group in groups), default=0)
+        self._fit_memory(write_plan.name, width, vector_bytes, only_fills=only_fills, only_scans=True)
 
     def read(self, name: str, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
         has_strings = any(column.type.kind in (*TEXTS, Kind.BINARY) for column in columns)
@@ -248,12 +255,14 @@ class DuckDBTarget(SqlTarget):
             finally:
                 session.rollback()
 
-    def _fit_memory(self, name: str, columns: int, vector_bytes: int, only_fills: bool = False) -> None:
+    def _fit_memory(
+        self, name: str, columns: int, vector_bytes: int, *, only_fills: bool = False, only_scans: bool = False
+    ) -> None:
         with _errors():
             self._open()
             if self._tuner is not None:
                 self._tuner.fit_columns(self.dialect.table(name), columns, only_fills=only_fills)
-                self._tuner.fit_rows(self.dialect.table(name), vector_bytes)
+                self._tuner.fit_rows(self.dialect.table(name), vector_bytes, only_scans=only_scans)
 
     def _long_groups(self, name: str) -> list[duck.LongGroup]:
         with _errors(), self._open().cursor() as cursor:

@@ -12,6 +12,7 @@ from tableferry.targets.base import TargetColumn, TargetTable, WritePlan
 if TYPE_CHECKING:
     from tableferry.rows.batches import Batches
     from tableferry.targets.base import Streams
+    from tableferry.targets.sql.row_clauses import RowClauses
 
 
 class Session(ABC):
@@ -35,6 +36,10 @@ class Session(ABC):
         Each staged row meets exactly one, and so do the table's rows with its key.
         """
         return []
+
+    def make_room_to_write(self, rows: RowClauses, keys: int | None) -> None:
+        """Called before a table's steps, which change the rows of so many keys, if that is known."""
+        return
 
     def changed_values(self, statement: str, table: str, column: TargetColumn) -> list[Sequence[Any]]:
         """Run the query for a staged value that the column would change. Override it where such a cast can fail."""

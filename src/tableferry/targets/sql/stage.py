@@ -39,6 +39,7 @@ class SqlStage(Stage):
         self.write_plan = script.write_plan  # the script's changes with the transaction's other tables
         self._staged = Totals(0, ())
         self._rows_to_write = 0
+        self._deleted_keys = 0
         self._replaced_parts: Sequence[int] | None = None
         self._miscount: CheckFailed | None = None
         self._record: Load | None = None
@@ -61,6 +62,7 @@ class SqlStage(Stage):
         self._session.run_all(self._dialect.create_temporary(table, columns))
         self._session.load(table, columns, keys)
         totals = self._measure(TotalsQuery(self._dialect, table, columns))
+        self._deleted_keys = totals.rows
         self.script.rows.filled_in_deleted = _without_nulls(columns, totals)
         return totals
 
@@ -116,6 +118,8 @@ class SqlStage(Stage):
             self._rows_to_write = sum(map(self._session.run, statements))
             if query := sifting.check():
                 self.require_no_repeat(query)
+        keys = None if self.write_plan.is_whole else self._rows_to_write + self._deleted_keys
+        self._session.make_room_to_write(self.script.rows, keys)
 
     def note_expected(self) -> None:
         for outcome in self.script.outcomes:
