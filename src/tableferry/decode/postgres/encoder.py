@@ -37,9 +37,12 @@ def encode_tuned(batch: pa.RecordBatch, piece_bytes: int = PIECE_BYTES) -> Itera
             words[copyin.HEADER_WORDS + index * copyin.COLUMN_WORDS + word] = value
     piece = buffers.allocate(piece_bytes)
     while words[copyin.NEXT_ROW] < batch.num_rows:
-        if size := LOOP(words.address, piece.address, piece.address + piece.size):
+        size = LOOP(words.address, piece.address, piece.address + piece.size)
+        if size > _MOST_PIECE_BYTES:  # in copies, or the last of them would keep the whole row alive
             for start in range(0, size, _MOST_PIECE_BYTES):
-                yield memoryview(piece)[start : min(size, start + _MOST_PIECE_BYTES)]
+                yield memoryview(piece[start : min(size, start + _MOST_PIECE_BYTES)].to_pybytes())
+        elif size:
+            yield memoryview(piece)[:size]
         else:
             row_bytes = batch.slice(words[copyin.NEXT_ROW], 1).nbytes
             piece = buffers.allocate(max(piece.size * 2, row_bytes + piece_bytes))
