@@ -28,6 +28,7 @@ _BYTES_A_COLUMN = 750_000
 VECTOR_ROWS = 2048
 SCAN_BYTES = 32 << 20
 _MOST_STRETCHES = 3840  # in a row group, as each is a query
+_STRING_BYTES = "SELECT coalesce(sum(CAST(stats.total_string_length AS BIGINT)), 0) FROM pragma_storage_info('{}')"
 _ROW_GROUPS = """
 SELECT coalesce(min(rows) FILTER (is_first_null_mask), 0), sum(total), sum(longest) FROM (
     SELECT row_group_id, sum(count) AS rows, coalesce(sum(CAST(stats.total_string_length AS BIGINT)), 0) AS total,
@@ -120,7 +121,11 @@ def open_file(path: Path, parameters: Mapping[str, str], read_only: bool, thread
 
 def long_groups(connection: duckdb.DuckDBPyConnection, relation: str) -> list[LongGroup]:
     """Of a quoted table, by DuckDB's statistics."""
-    groups = connection.execute(_ROW_GROUPS.format(relation.replace("'", "''"))).fetchall()
+    escaped = relation.replace("'", "''")
+    # Most tables are settled by this, which takes half as long to plan.
+    if connection.execute(_STRING_BYTES.format(escaped)).fetchall()[0][0] <= SCAN_BYTES:
+        return []
+    groups = connection.execute(_ROW_GROUPS.format(escaped)).fetchall()
     found: list[LongGroup] = []
     if all(min(total, longest * VECTOR_ROWS) <= SCAN_BYTES for _, total, longest in groups):
         return found
