@@ -51,3 +51,18 @@ def test_rows_in_no_known_order_are_compared_at_once(shop, ranges, key, value):
     shop.copy(tables="t", mode="merge", key="id")
     assert not ranges
     assert shop.rows(f"SELECT id FROM t WHERE {value} = 'new'") == [(5,)]
+
+
+def test_long_rows_are_compared_in_ranges_in_any_order(shop, ranges, monkeypatch):
+    monkeypatch.setattr(key_ranges, "LONG_BYTES_IN_A_RANGE", 100_000)
+    shop.change(
+        "CREATE TABLE t (id BIGINT, v TEXT); WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n "
+        "WHERE i < 100) INSERT INTO t SELECT nullif(i * 37 % 101, 1), hex(randomblob(2500)) FROM n"
+    )
+    shop.copy(tables="t", mode="merge", key="id")
+    shop.change("UPDATE t SET v = v || '!' WHERE id <> 50 OR id IS NULL")
+    (report,) = shop.copy(tables="t", mode="merge", key="id").tables
+    assert len(ranges) > 2
+    assert (report.inserted, report.updated) == (0, 99)
+    in_order = "SELECT id, v FROM t ORDER BY id NULLS FIRST"
+    assert shop.rows(in_order) == shop.source_rows(in_order)

@@ -25,6 +25,7 @@ _DRAFT = ".tableferry-"
 _HEADROOM = 1.25  # for blocks that the values do not fill
 _STEP_BYTES = 128 << 20
 _LONG_TEXT_BYTES = 4096
+_LONGEST_ROW_IN_RANGES = 1 << 20
 _MOST_LOGGED_BYTES = 16 << 20  # DuckDB's own threshold for a checkpoint
 _SIGNS_OF_USE = """
 SELECT 1 FROM duckdb_tables() WHERE table_name NOT IN (?, ?)
@@ -113,12 +114,13 @@ class Tuner:
         self._may_raise_limit = not duck.sets_limit(users_settings)
         self._lock = threading.Lock()
         self._only_fills = True  # nothing has been joined or read
-        self._only_scans_long_rows = True  # none has been staged or returned in bulk
+        self._works_in_ranges = True  # no statement has to join or return many long values at once
         self._for_deletes = 0
         self._long_text_loads = 0
         self._is_compression_off = False
         self._for_columns: Counter[str] = Counter()  # bytes, by table
-        self._for_rows: Counter[str] = Counter()
+        self._for_stored_rows: Counter[str] = Counter()  # which are scanned
+        self._for_moving_rows: Counter[str] = Counter()  # which are loaded or read
         self._usual_limit = self._limit = duck.memory_bytes(threads)
         if self._may_raise_limit and file in _NEEDED_BYTES:
             self._limit = _NEEDED_BYTES[file]
@@ -173,7 +175,7 @@ class Tuner:
         with self._lock:
             if self._only_fills and not only_fills:
                 self._only_fills = False
-                if self._for_rows:
+                if self._for_moving_rows:
                     self._raise_limit()
             if (needed := duck.width_bytes(count, self._threads)) > self._for_columns[table]:
                 self._for_columns[table] = needed
@@ -192,18 +194,24 @@ class Tuner:
             with self._lock:
                 self._for_deletes -= needed_bytes
 
-    def fit_rows(self, table: str, vector_bytes: int, *, only_scans: bool = False) -> None:
+    def fit_whole_vectors(self) -> None:
+        """For work on long rows that cannot be cut into small ranges of a key."""
+        with self._lock:
+            if self._works_in_ranges:
+                self._works_in_ranges = False
+                if self._for_moving_rows:
+                    self._raise_limit()
+
+    def fit_rows(self, table: str, vector_bytes: int, *, are_stored: bool = False) -> None:
         """DuckDB holds 2,048 rows at once and cannot spill them, so long rows raise our limit."""
         with self._lock:
-            if self._only_scans_long_rows and not only_scans and vector_bytes > duck.SCAN_BYTES:
-                self._only_scans_long_rows = False
-                self._raise_limit()
-            if self._may_raise_limit and vector_bytes > max(duck.SCAN_BYTES, self._for_rows[table] / _HEADROOM):
-                if not self._for_rows:
+            needs = self._for_stored_rows if are_stored else self._for_moving_rows
+            if self._may_raise_limit and vector_bytes > max(duck.SCAN_BYTES, needs[table] / _HEADROOM):
+                if not (self._for_stored_rows or self._for_moving_rows):
                     log.info(
                         "The rows are long, and DuckDB holds 2,048 at once, so it may take more memory than usual."
                     )
-                self._for_rows[table] = int(_HEADROOM * (vector_bytes + min(vector_bytes, _STEP_BYTES)))
+                needs[table] = int(_HEADROOM * (vector_bytes + min(vector_bytes, _STEP_BYTES)))
                 self._raise_limit()
 
     def watching(self, table: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -213,6 +221,8 @@ class Tuner:
         for batch in batches:
             recent.append((batch.num_rows, batch.nbytes))
             rows, size = rows + recent[-1][0], size + recent[-1][1]
+            if recent[-1][1] > _LONGEST_ROW_IN_RANGES * batch.num_rows:
+                self.fit_whole_vectors()
             self.fit_rows(table, size)
             while rows - recent[0][0] >= duck.VECTOR_ROWS:
                 oldest = recent.popleft()
@@ -221,11 +231,17 @@ class Tuner:
 
     def _raise_limit(self) -> None:
         """To fit the most demanding tables that can be at work together."""
-        columns, rows = (sum(nlargest(self._threads, each.values())) for each in (self._for_columns, self._for_rows))
+        needs = (self._for_columns, self._for_stored_rows, self._for_moving_rows)
+        columns, stored, moving = (sum(nlargest(self._threads, each.values())) for each in needs)
         usual = self._usual_limit
+        # DuckDB takes all that it is given, and only a join of whole vectors needs the usual limit beside its rows.
+        if self._only_fills:
+            beside, rows = usual * 2 // 3, moving
+        elif self._works_in_ranges or not moving:
+            beside, rows = usual // 4, max(stored, moving)
+        else:
+            beside, rows = usual, stored + moving
         # A file that is only read starts at half the usual limit.
         if self._may_raise_limit and (rows or self._for_deletes or columns > usual // 2):
-            # DuckDB takes all that it is given, and needs less to fill or scan a table than to join long rows.
-            beside = usual // 4 if self._only_scans_long_rows else usual * 2 // 3 if self._only_fills else usual
             self._limit = max(self._limit, max(beside, columns) + rows + self._for_deletes)
             duck.raise_limit(self._database, self._limit)

@@ -51,7 +51,8 @@ class DuckDBSession(Session):
         self._connection = connection
         self._tuner = tuner
         self._dialect = dialect
-        self._loaded_bytes = 0
+        self._loaded_bytes = 0  # since the last commit
+        self._bytes_in: dict[str, int] = {}  # by table, of its last load
         self._until_the_end = ExitStack()  # of the transaction
 
     def run(self, statement: str, parameters: Sequence[object] = ()) -> int:
@@ -68,7 +69,10 @@ class DuckDBSession(Session):
             return list(self._connection.execute(statement, parameters).fetchall())
 
     def key_ranges(self, write_plan: WritePlan, staged: str, rows: int) -> list[str]:
-        return key_ranges.find(self, self._dialect, write_plan, staged, rows)
+        size = self._bytes_in.get(staged, 0)
+        return key_ranges.find(
+            self, self._dialect, write_plan, staged, rows, size if size > _LONG_ROW_BYTES * rows else 0
+        )
 
     def make_room_to_write(self, rows: RowClauses, keys: int | None) -> None:
         if self._tuner and (needed := deletes.needed_bytes(self, rows, keys)):
@@ -130,6 +134,7 @@ class DuckDBSession(Session):
 
     def load(self, table: str, columns: Sequence[TargetColumn], streams: Streams) -> None:
         (insert,) = self._dialect.describe_load(table, columns)
+        self._bytes_in[table] = 0
         with closing(merged(streams)) as batches, _errors(self._tuner):
             first = list(islice(batches, 1))
             if self._tuner and any(map(has_long_texts, first)):
@@ -154,6 +159,7 @@ class DuckDBSession(Session):
         batches = chain((first.pop() for _ in range(len(first))), rest)
         for batch in self._tuner.watching(table, batches) if self._tuner else batches:
             self._loaded_bytes += batch.nbytes
+            self._bytes_in[table] += batch.nbytes
             yield batch
 
     def read(self, statement: str, columns: Sequence[Column]) -> Batches:
@@ -236,13 +242,19 @@ class DuckDBTarget(SqlTarget):
         # Unless it only fills a new table, a load works on two sets of rows at once.
         only_fills = write_plan.creates and write_plan.key_is_unique
         width = (1 if only_fills else 2) * max(len(write_plan.columns), len(write_plan.stored.columns or ()))
-        vector_bytes = max((group.vector_bytes for group in groups), default=0)
-        self._fit_memory(write_plan.name, width, vector_bytes, only_fills=only_fills, only_scans=True)
+        table = self.dialect.table(write_plan.name)
+        with _errors():
+            self._open()
+            if tuner := self._tuner:
+                tuner.fit_columns(table, width, only_fills=only_fills)
+                tuner.fit_rows(table, max((group.vector_bytes for group in groups), default=0), are_stored=True)
+                if not (only_fills or key_ranges.can_cut(write_plan)):
+                    tuner.fit_whole_vectors()
 
     def read(self, name: str, columns: Sequence[Column], since: tuple[Column, str] | None = None) -> Batches:
         has_strings = any(column.type.kind in (*TEXTS, Kind.BINARY) for column in columns)
         groups = self._long_groups(name) if has_strings else []
-        self._fit_memory(name, len(columns), max((group.stretch_bytes for group in groups), default=0))
+        self._fit_reading(name, len(columns), max((group.stretch_bytes for group in groups), default=0))
         if not groups:
             yield from super().read(name, columns, since)
             return
@@ -255,14 +267,14 @@ class DuckDBTarget(SqlTarget):
             finally:
                 session.rollback()
 
-    def _fit_memory(
-        self, name: str, columns: int, vector_bytes: int, *, only_fills: bool = False, only_scans: bool = False
-    ) -> None:
+    def _fit_reading(self, name: str, columns: int, stretch_bytes: int) -> None:
         with _errors():
             self._open()
             if self._tuner is not None:
-                self._tuner.fit_columns(self.dialect.table(name), columns, only_fills=only_fills)
-                self._tuner.fit_rows(self.dialect.table(name), vector_bytes, only_scans=only_scans)
+                self._tuner.fit_columns(self.dialect.table(name), columns, only_fills=False)
+                self._tuner.fit_rows(self.dialect.table(name), stretch_bytes)
+                if stretch_bytes > duck.SCAN_BYTES:
+                    self._tuner.fit_whole_vectors()
 
     def _long_groups(self, name: str) -> list[duck.LongGroup]:
         with _errors(), self._open().cursor() as cursor:
