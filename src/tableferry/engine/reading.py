@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 # Below this many values and bytes, one connection is done before a second would have started.
 VALUES_WORTH_SPLITTING = 1_000_000
 BYTES_WORTH_SPLITTING = 64 << 20
-_BYTES_OF_ROWS_AT_ONCE = 32 << 20
+# By the average row, which the longest may far exceed, and which statistics give too low just after a load.
+_BYTES_OF_ROWS_AT_ONCE = 8 << 20
 
 
 def is_large(table: Table) -> bool:
