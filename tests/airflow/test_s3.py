@@ -52,7 +52,8 @@ class Pair:
 
     def load(self, context=None, **options):
         given = {"redshift_conn_id": self.redshift, "schema": "PUBLIC", "table": self.name, "copy_options": ["csv"]}
-        S3ToRedshiftOperator(task_id="load", **self.shared | given | options).execute(context or {})
+        operator = S3ToRedshiftOperator(task_id="load", **self.shared | given | options)
+        inspect.unwrap(S3ToRedshiftOperator.execute)(operator, context or {})  # Airflow 2's wrapper fails in a thread
         return self.rows()
 
     def rows(self):
