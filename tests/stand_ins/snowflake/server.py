@@ -72,7 +72,8 @@ class Server:
         data = {"token": token, "masterToken": token, "validityInSeconds": TOKEN_SECONDS}
         data |= {"masterValidityInSeconds": MASTER_TOKEN_SECONDS}
         data |= {"sessionId": session.id, "serverVersion": fakesnow.SERVER_VERSION, "sessionInfo": info}
-        return _success(data | {"parameters": _parameters(session)})
+        heartbeat = {"name": "CLIENT_SESSION_KEEP_ALIVE_HEARTBEAT_FREQUENCY", "value": 3600}  # connector 4 needs it
+        return _success(data | {"parameters": [*_parameters(session), heartbeat]})
 
     async def _sign_out(self, request):
         token = fakesnow.to_token(request)
