@@ -28,7 +28,6 @@ ON_THE_OLDEST = {
     "oracledb": "sources/test_oracle",
     "sqlalchemy": "sources/test_generic",
     "boto3, tenacity": "test_s3",
-    "pyiceberg": "targets/iceberg/test_catalogs",
     "redshift-connector": "targets/test_redshift_sign_in",
     "snowflake-connector-python": "targets/test_snowflake targets/test_snowflake_sign_in",
     "every driver": "sources/test_conformance targets/conformance/test_values targets/conformance/test_mirror",
@@ -45,8 +44,8 @@ UNDER_PINS = [
         *("tests/decode/test_row_hashes.py", "tests/sources/test_oracle.py"),
         *("tests/sources/files/test_csv.py", "tests/sources/files/test_parquet.py"),
     ],
-    ["tests/targets/conformance/test_values.py", "-k", "DuckDB or Local or test_edge_values_arrive"],
-    ["tests/targets/conformance/test_mirror.py", "-k", "DuckDB or test_an_unchanged_table"],
+    ["tests/targets/conformance/test_values.py", "-k", "(DuckDB or Local or test_edge_values_arrive) and not Iceberg"],
+    ["tests/targets/conformance/test_mirror.py", "-k", "(DuckDB or test_an_unchanged_table) and not Iceberg"],
     [
         *("tests/airflow/test_connections.py", "tests/airflow/test_transfer.py", "tests/airflow/test_s3.py"),
         *("-k", "snowflake or oracle or postgres_with or later_try or traced or loads_exactly or null_marker"),
@@ -88,10 +87,18 @@ def test_the_suites_pass_on_the_oldest_dependencies(new_environment, wheel):
     needed = [Requirement(line) for lines in (PROJECT["dependencies"], *extras) for line in lines]
     floors = {each.name: floor_of(each) for each in needed if each.name != "tableferry"}
     pins = [f"{name}=={version}" for name, version in floors.items()]
-    environment.install(f"tableferry[all] @ {wheel.as_uri()}", *pins, *TEST_TOOLS, *OTHER_DRIVERS)
+    # redshift-connector asks for a newer boto3 than a user of S3 alone may have.
+    (environment.folder / "boto.txt").write_text(f"boto3=={floors['boto3']}\nbotocore=={floors['boto3']}\n")
+    project = f"tableferry[all] @ {wheel.as_uri()}"
+    environment.install("--override", "boto.txt", project, *pins, *TEST_TOOLS, *OTHER_DRIVERS)
 
     tests = [f"tests/{name}.py" for names in ON_THE_OLDEST.values() for name in names.split()]
-    environment.run_tests("-n", "2", "--deselect", NEEDS_NEWER, *tests)
+    environment.run_tests("-n", "2", "--deselect", NEEDS_NEWER, "-k", "not Iceberg", *tests)
+
+    environment.run("tableferry", "demo", "shop")
+    environment.run("tableferry", "copy", "shop/shop.db", "iceberg:///lake", "--verify")
+    environment.install("sqlalchemy>=2")  # for pyiceberg's own SQL catalog, through which the tests read
+    environment.run_tests("-n", "2", "-k", "Iceberg", *tests, "tests/targets/iceberg/test_catalogs.py")
 
 
 @pytest.mark.parametrize("airflow", mwaa.MADE_BEFORE)
