@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
+from functools import lru_cache
 from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -54,6 +55,9 @@ class DuckDBSession(Session):
         self._loaded_bytes = 0  # since the last commit
         self._bytes_in: dict[str, int] = {}  # by table, of its last load
         self._until_the_end = ExitStack()  # of the transaction
+        self._order = _KEEP_ORDER
+        # Each table's record is inserted by the same statement, which is slow to parse.
+        self._parse = lru_cache(maxsize=8)(connection.extract_statements)
 
     def run(self, statement: str, parameters: Sequence[object] = ()) -> int:
         try:
@@ -66,7 +70,8 @@ class DuckDBSession(Session):
 
     def rows(self, statement: str, parameters: Sequence[object] = ()) -> list[Sequence[Any]]:
         with _errors(self._tuner):
-            return list(self._connection.execute(statement, parameters).fetchall())
+            (query,) = self._parse(statement) if parameters else [statement]
+            return list(self._connection.execute(query, parameters).fetchall())
 
     def key_ranges(self, write_plan: WritePlan, staged: str, rows: int) -> list[str]:
         size = self._bytes_in.get(staged, 0)
@@ -142,7 +147,9 @@ class DuckDBSession(Session):
             # Keeping an order costs a copy of each row, and several streams have none to keep. But without an order,
             # a thread that fills no row group copies its rows too, and long rows are by then on disk.
             in_order = len(streams) == 1 or any(batch.nbytes > _LONG_ROW_BYTES * batch.num_rows for batch in first)
-            self._connection.execute(_KEEP_ORDER if in_order else _ANY_ORDER)
+            if (order := _KEEP_ORDER if in_order else _ANY_ORDER) != self._order:
+                self._connection.execute(order)
+                self._order = order
             incoming = (_with_parts(batch, columns) for batch in self._watched(table, first, batches))
             layout = _with_parts(pa.RecordBatch.from_pylist([], arrow_schema(columns)), columns).schema
             with duck.reading(self._connection, INCOMING, layout, incoming):
