@@ -12,7 +12,6 @@ from tableferry.targets.base import TargetColumn, TargetTable, WritePlan
 if TYPE_CHECKING:
     from tableferry.rows.batches import Batches
     from tableferry.targets.base import Streams
-    from tableferry.targets.sql.row_clauses import RowClauses
 
 
 class Session(ABC):
@@ -37,7 +36,7 @@ class Session(ABC):
         """
         return []
 
-    def make_room_to_write(self, rows: RowClauses, keys: int | None) -> None:
+    def make_room_to_write(self, rows: Any, keys: int | None) -> None:
         """Called before a table's steps, which change the rows of so many keys, if that is known."""
         return
 
