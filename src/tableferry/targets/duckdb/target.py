@@ -246,9 +246,10 @@ class DuckDBTarget(SqlTarget):
 
     def make_room(self, write_plan: WritePlan) -> None:
         groups = [] if write_plan.creates or self._tuner is None else self._long_groups(write_plan.name)
-        # Unless it only fills a new table, a load works on two sets of rows at once.
+        # A load works on two sets of whole rows at once, unless it only fills a new table or is told what has changed.
         only_fills = write_plan.creates and write_plan.key_is_unique
-        width = (1 if only_fills else 2) * max(len(write_plan.columns), len(write_plan.stored.columns or ()))
+        sets = 1 if only_fills or write_plan.is_logged else 2
+        width = sets * max(len(write_plan.columns), len(write_plan.stored.columns or ()))
         table = self.dialect.table(write_plan.name)
         with _errors():
             self._open()
