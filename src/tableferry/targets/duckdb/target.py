@@ -35,7 +35,6 @@ from tableferry.targets.sql.identity import identity_of_comments
 if TYPE_CHECKING:
     from tableferry.rows.batches import Batches
     from tableferry.targets.base import Streams
-    from tableferry.targets.sql.row_clauses import RowClauses
 
 _LONG_ROW_BYTES = 4096
 _FOREIGN_KEY_LIMITS = (
@@ -79,8 +78,8 @@ class DuckDBSession(Session):
             self, self._dialect, write_plan, staged, rows, size if size > _LONG_ROW_BYTES * rows else 0
         )
 
-    def make_room_to_write(self, rows: RowClauses, keys: int | None) -> None:
-        if self._tuner and (needed := deletes.needed_bytes(self, rows, keys)):
+    def make_room_to_write(self, write_plan: WritePlan, deleted: Sequence[str], keys: int | None) -> None:
+        if self._tuner and (needed := deletes.needed_bytes(self, self._dialect, write_plan, deleted, keys)):
             with _errors():
                 self._until_the_end.enter_context(self._tuner.deleting(needed))
 

@@ -36,8 +36,11 @@ class Session(ABC):
         """
         return []
 
-    def make_room_to_write(self, rows: Any, keys: int | None) -> None:
-        """Called before a table's steps, which change the rows of so many keys, if that is known."""
+    def make_room_to_write(self, write_plan: WritePlan, deleted: Sequence[str], keys: int | None) -> None:
+        """Called before a table's steps, which change the rows of so many keys, if that is known.
+
+        The rows that they replace or remove meet one of the conditions in `deleted`.
+        """
         return
 
     def changed_values(self, statement: str, table: str, column: TargetColumn) -> list[Sequence[Any]]:

@@ -119,7 +119,8 @@ class SqlStage(Stage):
             if query := sifting.check():
                 self.require_no_repeat(query)
         keys = None if self.write_plan.is_whole else self._rows_to_write + self._deleted_keys
-        self._session.make_room_to_write(self.script.rows, keys)
+        deleted = [self.script.rows.is_overwritten(), self.script.rows.is_removed()]
+        self._session.make_room_to_write(self.write_plan, deleted, keys)
 
     def note_expected(self) -> None:
         for outcome in self.script.outcomes:
