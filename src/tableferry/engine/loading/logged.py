@@ -19,6 +19,7 @@ from tableferry.engine.planning.mirroring import shape_of
 from tableferry.engine.planning.table_route import TableRoute
 from tableferry.model.modes import LoggedHistory
 from tableferry.model.records import Load, MirrorState
+from tableferry.rows.batches import evened
 from tableferry.targets.base import Changes, Stage
 
 if TYPE_CHECKING:
@@ -60,7 +61,8 @@ class LoggedLoad(TableLoad):
             mode = replace(mode, deletes="keep")
         self._net = net
         self.route = replace(route, write_plan=replace(route.write_plan, mode=mode, existing_keys=net.existing_keys))
-        return None if net.is_empty else [net.rows]
+        # Batches grow as the values that the log left out are filled in.
+        return None if net.is_empty else [evened(net.rows)]
 
     def _stage_nothing(self) -> None:
         write_plan = self.route.write_plan
