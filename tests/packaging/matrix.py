@@ -37,6 +37,8 @@ TEST_TOOLS = ["hypothesis", "jsonschema", "pg8000", "pytest", "pytest-timeout", 
 OTHER_DRIVERS = ["mysql-connector-python", "psycopg2-binary"]
 # Before version 5, Snowflake's connector cannot be made to skip a file on the stand-in's stage.
 NEEDS_NEWER = "tests/targets/test_snowflake.py::test_a_part_that_is_skipped_fails_the_load"
+# A declared gap must fail, and the oldest oracledb does not have this one.
+NO_GAP = "tests/sources/test_conformance.py::test_edge_values_arrive_unchanged[Oracle-empty binary]"
 # What an older pyarrow, NumPy, sqlglot or driver could get wrong. Each line is the arguments of one run of pytest.
 UNDER_PINS = [
     [
@@ -93,7 +95,7 @@ def test_the_suites_pass_on_the_oldest_dependencies(new_environment, wheel):
     environment.install("--override", "boto.txt", project, *pins, *TEST_TOOLS, *OTHER_DRIVERS)
 
     tests = [f"tests/{name}.py" for names in ON_THE_OLDEST.values() for name in names.split()]
-    environment.run_tests("-n", "2", "--deselect", NEEDS_NEWER, "-k", "not Iceberg", *tests)
+    environment.run_tests("-n", "2", "--deselect", NEEDS_NEWER, "--deselect", NO_GAP, "-k", "not Iceberg", *tests)
 
     environment.run("tableferry", "demo", "shop")
     environment.run("tableferry", "copy", "shop/shop.db", "iceberg:///lake", "--verify")
