@@ -113,3 +113,16 @@ def test_an_audit_log_may_be_written_only_if_it_is_outside_the_job(tmp_path, opt
     assert run(target, "FROM log") == ([] if options["mode"] == "append" else [(1,)])
     tableferry.copy(source, target, tables=["a", "c"], **options)
     assert run(target, "FROM a, c, log WHERE log.id = 7") == [(1, 1, 7)]
+
+
+def test_a_merge_changes_the_sign_of_an_indexed_zero_in_a_parent():
+    with duckdb.connect() as source, duckdb.connect() as target:
+        source.execute("CREATE TABLE parent AS SELECT 1 AS id, CAST('-0' AS DOUBLE) AS level")
+        target.execute(
+            "CREATE TABLE parent (id INTEGER PRIMARY KEY, level DOUBLE); CREATE INDEX levels ON parent (level);"
+            "CREATE TABLE child (id INTEGER REFERENCES parent); INSERT INTO parent VALUES (1, 0)"
+        )
+
+        tableferry.copy(source, target, mode="merge", key="id")
+
+        assert target.execute("SELECT signbit(level) FROM parent").fetchall() == [(True,)]

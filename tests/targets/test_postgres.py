@@ -394,3 +394,22 @@ class TestCallersConnection:
 
         connection.commit()
         assert shop.items() == ["theirs"]
+
+
+@pytest.mark.parametrize(("mode", "declared"), [("merge", "text"), ("merge", "varchar(9)"), ("mirror", "text")])
+def test_keys_stay_distinct_under_a_collation_that_ignores_case(database, shop, mode, declared):
+    collation = f"{database.schema}.{unique()}"
+    database.execute(
+        f"CREATE COLLATION {collation} (provider = icu, locale = 'und-u-ks-level2', deterministic = false)",
+        f"CREATE TABLE {shop.qualified} (id bigint, item {declared} COLLATE {collation})",
+    )
+    options = {"mode": mode, "key": "item", "deletes": "delete"}
+    shop.copy(**options)
+
+    shop.run("INSERT INTO t VALUES (3, 'PEN'), (4, NULL)")
+    shop.copy(**options)
+    assert shop.landed() == [(1, "pen"), (2, "ink"), (3, "PEN"), (4, None)]
+
+    shop.run("DELETE FROM t WHERE id = 1; UPDATE t SET id = 5 WHERE id = 4")
+    shop.copy(**options)
+    assert shop.landed() == [(2, "ink"), (3, "PEN"), (5, None)]

@@ -4,7 +4,7 @@ import pytest
 
 import tableferry
 from tableferry.engine.mirror import read_back, scan
-from tests.targets.conformance.support import for_each, needs, stepping_in
+from tests.targets.conformance.support import copy_values, differing_columns, for_each, needs, stepping_in
 
 MARKED = {"id": "integer", "item": "text", "_tableferry_deleted_at": "timestamptz"}
 # Each makes a merge give up comparing hashes, at another point.
@@ -96,3 +96,20 @@ def test_an_edit_that_is_hard_to_read_back_is_undone(shop, case):
     edit(shop, f"UPDATE {{}} SET {case}")
     assert shop.copy(mode="merge", columns=list(columns)).updated == 1
     assert repr(shop.landed(columns)) == before
+
+
+@needs("sql")
+@where_rows_are_read_back("merge", "mirror")
+def test_the_two_zeros_are_one_key(shop, tmp_path, case):
+    columns = {"id": "float", "item": "text"}
+
+    def copy(*rows):
+        return copy_values(shop.destination, tmp_path, shop.table, columns, rows, mode=case, key="id")
+
+    copy((0.0, "a"), (1.0, "b"))
+    report = copy((-0.0, "a"), (1.0, "b"))
+    with pytest.raises(tableferry.Refused, match="key"):
+        copy((-0.0, "a"), (0.0, "c"), (1.0, "b"))
+
+    assert not report.gone
+    assert differing_columns(shop.destination, shop.table, columns, [(-0.0, "a"), (1.0, "b")]) == {}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tableferry.decode import loops
 from tableferry.decode.hashing import layout, plain
@@ -49,6 +50,18 @@ class RowHasher:
             return LOOP.pays_off(None)
         # A few long texts are as much work as many numbers.
         return LOOP.pays_off(max(self._values, batch.get_total_buffer_size() // WORD))
+
+
+class KeyHasher(RowHasher):
+    """Gives 0 and -0 one hash, since a database takes them for one key."""
+
+    def hashes(self, batch: pa.RecordBatch) -> plain.Words:
+        arrays = [_without_negative_zero(batch.column(name)) for name in self._names]
+        return super().hashes(pa.record_batch(arrays, names=self._names))
+
+
+def _without_negative_zero(array: pa.Array) -> pa.Array:
+    return pc.add(array, pa.scalar(0, array.type)) if pa.types.is_floating(array.type) else array
 
 
 def _kind(arrow: pa.DataType) -> int:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
-from tableferry.decode.hashing.hasher import RowHasher
+from tableferry.decode.hashing.hasher import KeyHasher, RowHasher
 from tableferry.engine.loading.table import TableLoad
 from tableferry.engine.mirror.read_back import Difference, StoredRows, surpluses
 from tableferry.engine.mirror.scan import HashedRows, Scan
@@ -38,7 +38,7 @@ class MergeLoad(TableLoad):
             return super()._rows_to_send(stack, done_reading)
         route, write_plan = self.route, self.route.write_plan
         values = route.table.estimated_values if route.table.estimated_rows is not None else 0
-        hasher, key_hasher = RowHasher(write_plan.compared_columns, values), RowHasher(write_plan.key_columns, values)
+        hasher, key_hasher = RowHasher(write_plan.compared_columns, values), KeyHasher(write_plan.key_columns, values)
         scan = stack.enter_context(closing(Scan(hasher, None if route.key_is_unique else key_hasher)))
         stored = stack.enter_context(closing(StoredRows(write_plan, hasher)))
         has_both = self._read_both(scan, stored)

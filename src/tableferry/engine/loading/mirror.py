@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tableferry.decode.hashing.hasher import RowHasher
+from tableferry.decode.hashing.hasher import KeyHasher, RowHasher
 from tableferry.engine.context import Context
 from tableferry.engine.loading.table import RepeatedKeys, TableLoad
 from tableferry.engine.mirror.delta import Delta, TooManyChanges
@@ -57,7 +57,7 @@ class MirrorLoad(TableLoad):
         route, state = self.route, self.route.mirror_state
         values = route.table.estimated_values if route.table.estimated_rows is not None else 0
         key = [] if route.key_is_unique else [mapping.target for mapping in route.key]
-        key_hasher = RowHasher(key, values) if key else None
+        key_hasher = KeyHasher(key, values) if key else None
         hasher = RowHasher(self._columns, values)
         if state is not None and state.is_logged and any(map(may_be_respelled, self._columns)):
             hasher, self._index_hasher = ValueHasher(self._columns, values), hasher  # to match a `ReadBackIndex`

@@ -25,7 +25,7 @@ SELECT w.name, c.relkind IN ('r', 'p') AND NOT c.relrowsecurity,
             WHERE d.typtype = 'd')
         SELECT format_type(type, modifier) FROM beneath ORDER BY depth DESC LIMIT 1) END,
     NOT (a.attnotnull OR t.typnotnull), a.atthasdef OR a.attidentity <> '' OR t.typdefault IS NOT NULL,
-    a.attgenerated <> ''
+    a.attgenerated <> '', EXISTS (SELECT FROM pg_collation l WHERE l.oid = a.attcollation AND NOT l.collisdeterministic)
 FROM {WANTED}
 LEFT JOIN pg_class c ON (c.relnamespace, c.relname) = (n.oid, w.relname) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
@@ -40,6 +40,7 @@ class Traits:
 
     base: str = ""  # its type, or what that is a domain over
     takes_copy: bool = True  # of its table: a view does not, nor a table with row security
+    is_loosely_collated: bool = False  # its collation calls different texts equal, as by ignoring case
 
 
 def traits(column: TargetColumn) -> Traits:
@@ -67,9 +68,10 @@ def _column(
     nullable: bool,
     has_default: bool,
     generated: bool,
+    is_loosely_collated: bool,
 ) -> TargetColumn:
     logical, holds_all = types.logical(domain_over or declared)
-    detail = Traits(domain_over or declared, takes_copy)
+    detail = Traits(domain_over or declared, takes_copy, is_loosely_collated)
     needs_cast_check = not holds_all or domain_over is not None
     return TargetColumn(
         name,

@@ -179,10 +179,18 @@ class PostgresDialect(Dialect):
         )
 
     def identity(self, value: str, column: TargetColumn) -> list[str]:
+        if catalog.traits(column).is_loosely_collated:
+            return [value, *self.exact(value, column)]
         # PostgreSQL calls 1 day and 24 hours equal.
         return [value, f"CAST({value} AS text)"] if column.type.kind is Kind.INTERVAL else [value]
 
     def same_key(self, left: str, right: str, column: TargetColumn) -> str:
+        equal = self._equal_as_collated(left, right, column)
+        if not catalog.traits(column).is_loosely_collated:
+            return equal
+        return f"{equal} AND {self.same_value(left, right, column)}"
+
+    def _equal_as_collated(self, left: str, right: str, column: TargetColumn) -> str:
         # Some types have no equality, and others call different values equal.
         if column.type.kind is Kind.INTERVAL or (column.needs_cast_check and column.type.kind is Kind.TEXT):
             texts = casts.as_text(left, column), casts.as_text(right, column)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tableferry.model.schema import FLOATS
 from tableferry.model.steps import Step
 from tableferry.targets.base import TargetColumn
 from tableferry.targets.sql.row_clauses import RowClauses
@@ -155,7 +156,8 @@ class SqlRowStatements(RowClauses):
     def _update_and_insert(self, pinned: frozenset[str]) -> list[Step]:
         write_plan = self.write_plan
         absent = f"{self._select()} WHERE NOT {self.is_stored()}"
-        others = [column for column in write_plan.columns if column.name not in write_plan.key]
+        # A float key is written too, since 0 matches -0.
+        others = [each for each in write_plan.columns if each.name not in write_plan.key or each.type.kind in FLOATS]
         others = [column for column in others if self.dialect.can_update(write_plan.stored, column)]
         if not others:
             return [self._insert(absent)]
@@ -164,7 +166,9 @@ class SqlRowStatements(RowClauses):
         steps = [Step(self._update(free) if free else count, "write", "updated"), self._insert(absent)]
         for column in others:
             if column.name in pinned:  # only where it differs
-                steps.append(Step(f"{self._update([column])} AND NOT ({self.matches([column])})", "write"))
+                stored = f"{self.table}.{self.dialect.quote(column.name)}"
+                same = self.dialect.same_value(stored, self.value(column), column)
+                steps.append(Step(f"{self._update([column])} AND NOT COALESCE({same}, FALSE)", "write"))
         return steps
 
     def _update(self, columns: Sequence[TargetColumn]) -> str:
