@@ -100,7 +100,10 @@ def test_the_suites_pass_on_the_oldest_dependencies(new_environment, wheel):
     environment.run("tableferry", "demo", "shop")
     environment.run("tableferry", "copy", "shop/shop.db", "iceberg:///lake", "--verify")
     environment.install("sqlalchemy>=2")  # for pyiceberg's own SQL catalog, through which the tests read
-    environment.run_tests("-n", "2", "-k", "Iceberg", *tests, "tests/targets/iceberg/test_catalogs.py")
+    # These targets' conformance tests are all marked slow.
+    chosen = "Iceberg or (test_edge_values_arrive and (Redshift or Snowflake))"
+    files = ("conformance/test_values.py", "conformance/test_mirror.py", "iceberg/test_catalogs.py")
+    environment.run_tests("-n", "2", "-m", "", "-k", chosen, *(f"tests/targets/{name}" for name in files))
 
 
 @pytest.mark.parametrize("airflow", mwaa.MADE_BEFORE)
