@@ -122,7 +122,7 @@ def test_any_later_run_clears_what_a_killed_one_left_around_duckdb(trial_of):
     spill = Path(trial.url + ".tmp")
 
     for step, remains in [("after COMMIT", ".wal"), ("before CREATE TEMPORARY", "tableferry-tmp-")]:
-        finish(signalled(trial, "SIGKILL", step))
+        finish(trial.start("--cursor=id", program=(steps.__file__, "SIGKILL", step)))  # a cursor needs scratch files
         assert remains in " ".join(path.name for path in [*spill.parent.iterdir(), *trial.temporary.iterdir()])
         # As DuckDB names them. Making it spill takes hundreds of megabytes.
         spill.mkdir()
