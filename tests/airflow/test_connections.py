@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from tableferry.airflow import mysql
 from tableferry.airflow.connections import find_end
 from tableferry.airflow.operators import TransferOperator
-from tableferry.errors import SourceError
+from tableferry.errors import SourceError, UsageError
 from tests import services
 from tests.airflow import connections, samples
 from tests.services import sshd
@@ -168,3 +168,9 @@ def test_the_extra_ssh_leads_through_a_bastion_and_a_name_outlasts_it(connection
 def test_an_unusable_connection_is_explained(connection, tmp_path, value, place, message):
     with pytest.raises(AirflowException, match=message):
         TransferOperator(task_id="t", source_conn_id=connection(value), source=place, target=str(tmp_path)).execute({})
+
+
+def test_a_connection_whose_provider_is_missing_says_so(monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_LEDGER", "vertica://127.0.0.1/ledger")
+    with pytest.raises(UsageError, match=r"'ledger', whose type is 'vertica'.*install its provider"):
+        find_end("source", "ledger", None)

@@ -78,7 +78,7 @@ def find_end(role: Role, conn_id: str | None, place: str | None, hook_params: Ma
         if hook_params:
             raise UsageError(f"{conn_id!r} has the extra ssh, so no hook opens it. Put the hook's parameters in it.")
         return End(_behind_bastion(connection, extras))
-    hook = connection.get_hook(hook_params=dict(hook_params or {}))
+    hook = _hook_of(connection, hook_params)
     return End(_database(connection, hook, role), hook)
 
 
@@ -86,6 +86,18 @@ def with_name(source: End, name: str) -> End:
     """As `name=` in a URL. It is no extra of the connection, because some hooks pass every extra to their driver."""
     endpoint = replace(source.endpoint, parameters={**source.endpoint.parameters, "name": name})
     return replace(source, endpoint=with_own_parameters(endpoint))
+
+
+def _hook_of(connection: Any, hook_params: Mapping[str, Any] | None) -> Any:
+    try:
+        return connection.get_hook(hook_params=dict(hook_params or {}))
+    except Exception as error:  # Airflow's class for this has moved between releases
+        if "Unknown hook type" not in str(error):
+            raise
+        raise UsageError(
+            f"Airflow has no hook for {connection.conn_id!r}, whose type is {connection.conn_type!r}. "
+            "Correct the type, or install its provider, such as apache-airflow-providers-postgres."
+        ) from None
 
 
 def _behind_bastion(connection: Any, extras: Mapping[str, Any]) -> Endpoint:
