@@ -37,7 +37,7 @@ class MergeLoad(TableLoad):
         if not self._can_compare():
             return super()._rows_to_send(stack, done_reading)
         route, write_plan = self.route, self.route.write_plan
-        values = route.table.estimated_values if route.table.estimated_rows is not None else 0
+        values = route.table.estimated_values
         hasher, key_hasher = RowHasher(write_plan.compared_columns, values), KeyHasher(write_plan.key_columns, values)
         scan = stack.enter_context(closing(Scan(hasher, None if route.key_is_unique else key_hasher)))
         stored = stack.enter_context(closing(StoredRows(write_plan, hasher)))

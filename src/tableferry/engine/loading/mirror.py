@@ -55,7 +55,7 @@ class MirrorLoad(TableLoad):
 
     def _rows_to_send(self, stack: ExitStack, done_reading: Callable[[], None]) -> list[Batches] | None:
         route, state = self.route, self.route.mirror_state
-        values = route.table.estimated_values if route.table.estimated_rows is not None else 0
+        values = route.table.estimated_values
         key = [] if route.key_is_unique else [mapping.target for mapping in route.key]
         key_hasher = KeyHasher(key, values) if key else None
         hasher = RowHasher(self._columns, values)

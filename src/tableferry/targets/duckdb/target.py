@@ -164,8 +164,9 @@ class DuckDBSession(Session):
     def _watched(self, table: str, first: list[pa.RecordBatch], rest: Iterator[pa.RecordBatch]) -> Batches:
         batches = chain((first.pop() for _ in range(len(first))), rest)
         for batch in self._tuner.watching(table, batches) if self._tuner else batches:
-            self._loaded_bytes += batch.nbytes
-            self._bytes_in[table] += batch.nbytes
+            size = batch.nbytes
+            self._loaded_bytes += size
+            self._bytes_in[table] += size
             yield batch
 
     def read(self, statement: str, columns: Sequence[Column]) -> Batches:
