@@ -137,6 +137,25 @@ def test_an_append_by_id_gets_the_rows_that_reuse_ids(events, trust, runs_betwee
     assert [v for (v,) in events.rows("SELECT v FROM t ORDER BY v")] == expected
 
 
+@trusting_or_not
+def test_an_append_gets_a_row_that_reuses_a_key_and_time_from_before_the_lookback(shop, trust):
+    shop.change("""CREATE TABLE t (id INTEGER PRIMARY KEY, u INTEGER, v TEXT, w TEXT);
+        INSERT INTO t VALUES (1, 100, 'old', 'a'), (6, 90000, 'old 6', 'b')""")
+    shop.copy(**APPEND, **trust)
+    shop.change("DELETE FROM t; INSERT INTO t VALUES (1, 100, 'new', 'c'), (4, 80000, 'new 4', 'd')")
+    assert [shop.copy(**APPEND, **trust).rows for _ in range(2)] == [2, 0]
+    assert shop.rows("SELECT id, v FROM t ORDER BY 1, 2") == [(1, "new"), (1, "old"), (4, "new 4"), (6, "old 6")]
+
+
+def test_an_append_by_id_is_refused_when_the_only_row_on_both_sides_has_nothing_in_common(shop):
+    shop.change("CREATE TABLE t (id BIGINT PRIMARY KEY, v TEXT, w TEXT); INSERT INTO t VALUES (1, 'old', 'a')")
+    shop.copy(**BY_ID)
+    shop.change("DELETE FROM t; INSERT INTO t VALUES (1, 'new', 'b'), (2, 'new 2', 'c')")
+    with pytest.raises(tableferry.Refused, match="restarted ids"):
+        shop.copy(**BY_ID)
+    assert shop.copy(**BY_ID, key="id,v").rows == 2
+
+
 def test_an_append_by_id_is_refused_where_its_rows_may_be_new_or_updated(events):
     events.copy(**BY_ID, columns="id,v")
     events.change(f"DELETE FROM t; INSERT INTO t (id, v, state) {series(6, f'i, {NEW}')}")

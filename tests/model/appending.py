@@ -3,6 +3,8 @@
 from tests.model.expectation import ABSENT
 from tests.model.hiding import untouched
 
+DISTINCT_SHARE = 0.9
+
 
 def append_with_cursor(run, expected):
     for stored in run.before.rows:
@@ -37,8 +39,11 @@ def append_with_cursor(run, expected):
             expected.row(run.shaped(row), ABSENT)
     expected.most_sent = may_send
 
-    if differing and (nothing_in_common or was_rebuilt) and not has_fallen:
+    has_reused_ids = run.cursor == "id" and any(_is_another_row(run, row) for row in differing)
+    if differing and (nothing_in_common or was_rebuilt or has_reused_ids) and not has_fallen:
         expected.allow_refusal("the source may have started again", "--full-refresh")
+    if has_fallen and any(_keeps_a_distinctive_value(run, row) for row in differing):
+        expected.allow_refusal("a row may be new, or as it was before an update", "now have other values")
     if any(_has_new_units(run, row) for row in known):
         expected.allow_refusal("old and new rows would be in different units", "has a new type")
     if run.option("verify"):
@@ -75,6 +80,16 @@ def _differs(run, row, in_sightings):
     ]
     shaped = run.shaped(row)
     return all(any(stored.get(name) != shaped[name] for name in steady) for stored in _twins(run, row))
+
+
+def _keeps_a_distinctive_value(run, row):
+    """Of a twin, in a column where few of the target's rows are alike."""
+    for name, value in run.shaped(row).items():
+        values = [stored[name] for stored in run.before.rows if stored.get(name) is not None]
+        is_distinctive = name not in ("id", run.cursor) and len(set(values)) >= DISTINCT_SHARE * len(values)
+        if is_distinctive and value is not None and any(stored.get(name) == value for stored in _twins(run, row)):
+            return True
+    return False
 
 
 def _has_new_units(run, row):

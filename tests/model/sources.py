@@ -29,6 +29,7 @@ class Source:
     delete_one: str  # of the rows with an id
     tags = "VARCHAR(40)", "'[{}, 2]'"
     truncates = True
+    shows_truncation = True  # in its catalog
     ignores_case = False
     divides_whole = True
     # Of a source with a change log:
@@ -51,7 +52,7 @@ class Source:
         # For each cursor and id, the write that gave the row its cursor value. It tells a new row from an old one.
         self.writes = {"id": {}, "u": {}}
         self.swaps = 0
-        self.rebuilds = 0  # the times that the table was truncated, or made anew
+        self.rebuilds = 0  # the times that the catalog showed the table as truncated, or made anew
         self.upheavals = 0  # those, restores, and changes of columns
         self._backup = None
         self._late, self._locked = [], set()
@@ -154,7 +155,7 @@ class Source:
     def truncate(self):
         self._upheave()
         self.execute("TRUNCATE TABLE t" if self.truncates else "DELETE FROM t")
-        self.rebuilds += self.truncates
+        self.rebuilds += self.shows_truncation
         self.writes = {cursor: {} for cursor in self.writes}
 
     def back_up(self):
@@ -238,7 +239,7 @@ def _text(value):
 class SQLite(Source):
     timestamps = "DATETIME"
     delete_one = "DELETE FROM t WHERE rowid = (SELECT MAX(rowid) FROM t WHERE id = {})"
-    truncates = False
+    truncates = shows_truncation = False
 
     def __init__(self, request, folder, *design):
         self.url = str(folder / "source.db")
@@ -288,6 +289,7 @@ class PostgreSQL(Source):
 class MySQL(Source):
     timestamps = "DATETIME"
     delete_one = "DELETE FROM t WHERE id = {} LIMIT 1"
+    shows_truncation = False  # CREATE_TIME stays as it was
     ignores_case = True
     divides_whole = False
 

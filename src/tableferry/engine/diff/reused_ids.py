@@ -24,16 +24,18 @@ _UNAMBIGUOUS = "FROM recent_source QUALIFY count(*) OVER (PARTITION BY identity)
 def find_reused(sides: Sides, recent: RecentRows, went_back: bool) -> int:
     """Make the scratch table `reused`, of the `identity` and `cursor` of such new rows. Returns their count."""
     route, scratch = sides.route, sides.scratch
-    is_rebuilt = route.cursor_state.is_rebuilt
+    shows_a_sign = went_back or route.cursor_state.is_rebuilt
     _match_rows(sides, recent)
     # Past the position, an earlier run has seen the old row missing.
     is_reused = "is_past AND has_changed"
     # Before it, values are given out again only by a counter, or by a source that shows a sign of going backwards.
-    if route.cursor_is_counter or went_back or is_rebuilt:
-        is_doubtful = "is_unlike" if route.cursor_is_counter and (went_back or is_rebuilt) else "is_stranger"
+    if route.cursor_is_counter or shows_a_sign:
+        is_doubtful = "is_unlike" if route.cursor_is_counter and shows_a_sign else "is_stranger"
+        compared = scratch.count("shared WHERE NOT is_past")
         doubtful = scratch.count(f"shared WHERE NOT is_past AND {is_doubtful}")
-        is_most = 2 * doubtful >= scratch.count("shared WHERE NOT is_past")
-        if doubtful and is_most and recent.least is not None:
+        is_most = 2 * doubtful >= compared
+        # The sides may have parted before the lookback, unless most of the rows that both have there are the same.
+        if is_most and (doubtful or shows_a_sign) and recent.least is not None:
             recent.load(None)
             return find_reused(sides, recent, went_back)
         # Values are given out again from some point on: after the last row that is still the same.
@@ -44,12 +46,14 @@ def find_reused(sides: Sides, recent: RecentRows, went_back: bool) -> int:
         has_distinctive = scratch.count("shared WHERE has_distinctive")
         if not has_distinctive and route.cursor_is_counter and doubtful > 1 and is_most:
             raise _undecided(sides, doubtful)
-        if not (has_distinctive or went_back or is_rebuilt):
+        if not (has_distinctive or shows_a_sign):
             is_newest, newest = "false", 0
         is_plain = not scratch.count(f"shared WHERE {is_newest} AND NOT (is_stranger AND changed_cells > 1)")
-        if (is_plain and (is_rebuilt or route.table.reuses_keys)) or (went_back and (is_plain or newest > 1)):
+        may_reuse = shows_a_sign or route.table.reuses_keys
+        if (is_plain and may_reuse) or (went_back and newest > 1):
             is_reused += f" OR ({is_newest})"
-        elif newest > 1 or (newest and (went_back or is_rebuilt or route.table.reuses_keys)):
+        # With no sign, one such row is taken for an update, if others show that the table is the same.
+        elif newest > 1 or (newest and (may_reuse or (is_plain and newest == compared))):
             raise _undecided(sides, newest)
     scratch.rows(f"CREATE OR REPLACE TABLE reused AS SELECT identity, cursor FROM shared WHERE {is_reused}")
     return scratch.count("reused")
