@@ -176,7 +176,7 @@ def test_help_imports_no_engine(desk):
 def test_a_small_plain_copy_imports_only_what_it_uses(desk, target, of_the_other):
     imported, _ = imports_of("copy", "shop.db", target)
     assert "tableferry.engine.loading.table" in imported
-    libraries = "boto3 llvmlite pandas.core psycopg pyarrow.dataset pymysql rich sqlalchemy sqlglot tenacity yaml"
+    libraries = "boto3 llvmlite pandas.core psycopg pyarrow.dataset pymysql rich sqlalchemy sqlglot yaml"
     ours = "engine.capture engine.check engine.mirror engine.verify model.checks model.status sources.change_log"
     assert not imported & {of_the_other, *libraries.split(), *(f"tableferry.{name}" for name in ours.split())}
 

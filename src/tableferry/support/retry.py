@@ -1,7 +1,6 @@
 """The one policy for faults that may pass: a few more tries, and minutes for a service that is coming back."""
 
 import logging
-import random
 import re
 import time
 from collections.abc import Callable
@@ -70,16 +69,20 @@ def retrying(
     sleep: Callable[[float], object] = time.sleep,
     patience: Patience | None = None,
 ) -> T:
+    import tenacity
+
     left = patience or Patience()
-    times_the_first = 1
-    while True:
-        try:
-            return action()
-        except BaseException as error:
-            if not (when(error) and left.allows_another(error)):
-                raise
-            left.spend(error)
-            seconds = FIRST_WAIT_SECONDS * (times_the_first + random.random())
-            log.warning("%s Trying again in %.1f s.", error, seconds)
-        sleep(seconds)
-        times_the_first = min(3 * times_the_first, _LONGEST_WAIT)
+
+    def announce(state: tenacity.RetryCallState) -> None:
+        error = state.outcome.exception() if state.outcome else None
+        assert error is not None
+        left.spend(error)
+        log.warning("%s Trying again in %.1f s.", error, state.upcoming_sleep)
+
+    growing = tenacity.wait_exponential(FIRST_WAIT_SECONDS, _LONGEST_WAIT * FIRST_WAIT_SECONDS, exp_base=3)
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: when(error) and left.allows_another(error)),
+        wait=growing + tenacity.wait_random(0, FIRST_WAIT_SECONDS),
+        before_sleep=announce,
+        sleep=sleep,  # type: ignore[arg-type]
+    )(action)
