@@ -1,6 +1,7 @@
 """The settings that a DuckDB file gets when tableferry opens it."""
 
 import random
+import re
 from pathlib import Path
 
 import duckdb
@@ -13,7 +14,9 @@ import tableferry
 from tableferry.connect import duck
 from tableferry.support import retry
 from tableferry.targets.duckdb import deletes
+from tableferry.targets.duckdb.dialect import INCOMING
 from tableferry.targets.duckdb.file import Tuner
+from tableferry.targets.duckdb.target import DuckDBSession
 
 
 def write(folder, table):
@@ -76,6 +79,26 @@ def test_the_rows_of_one_stream_keep_their_order(tmp_path):
     source, target = write(tmp_path, pa.table({"n": pa.arange(0, 1_000_000)})), tmp_path / "copy.duckdb"
     tableferry.copy(source, target, query="SELECT n FROM t", name="t", workers=2)
     assert query(target, "SELECT count(*), count(*) FILTER (n <> rowid) FROM t") == [(1_000_000, 0)]
+
+
+@pytest.mark.parametrize(("group_rows", "operator"), [(duck.ROW_GROUP_ROWS, "Insert"), (1000, "Batch Insert")])
+def test_long_rows_go_in_on_one_thread_unless_each_can_fill_a_row_group(tmp_path, monkeypatch, group_rows, operator):
+    monkeypatch.setattr(duck, "ROW_GROUP_ROWS", group_rows)
+    monkeypatch.setattr(duck, "SCAN_BYTES", 1 << 20)
+    table = pa.table({"n": range(3000), "v": [f"{n:05}" * 1000 for n in range(3000)]})
+    target, plans, choose = tmp_path / "copy.duckdb", [], DuckDBSession._choose_insert
+
+    def explained(session, *arguments):
+        order, insert = choose(session, *arguments)
+        with duck.reading(session._connection, INCOMING, table.schema, []):
+            plans.append(session.rows(f"EXPLAIN {insert}")[0][1])
+        return order, insert
+
+    monkeypatch.setattr(DuckDBSession, "_choose_insert", explained)
+    tableferry.copy(write(tmp_path, table), target, workers=2)
+
+    assert [re.search("(Batch )?Insert", plan)[0] for plan in plans] == [operator]
+    assert query(target, "FROM t ORDER BY n") == [tuple(row.values()) for row in table.to_pylist()]
 
 
 def test_a_large_commit_that_fails_leaves_the_checkpoint_threshold_as_it_was():

@@ -26,6 +26,7 @@ _FEWEST_BYTES = 160_000_000
 _BYTES_A_COLUMN = 750_000
 # DuckDB scans this many rows at once, whatever their size.
 VECTOR_ROWS = 2048
+ROW_GROUP_ROWS = 60 * VECTOR_ROWS
 SCAN_BYTES = 32 << 20
 _MOST_STRETCHES = 3840  # in a row group, as each is a query
 _STRING_BYTES = "SELECT coalesce(sum(CAST(stats.total_string_length AS BIGINT)), 0) FROM pragma_storage_info('{}')"

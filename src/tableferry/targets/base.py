@@ -206,6 +206,7 @@ class WritePlan:
     has_hashes: bool = False  # such a load stages segments of the table's hash index
     # The columns that such a load begins to fill, empties or masks anew. They do not show whether a row is gone.
     migrated: tuple[str, ...] = ()
+    estimated_rows: int | None = None  # of the source's table, by which a target may tune the load
 
     @property
     def name(self) -> str:

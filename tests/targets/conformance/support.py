@@ -146,6 +146,7 @@ class Recording:
             "begin": lambda first: ["BEGIN", *first],
             "commit": lambda: ["COMMIT"],
             "key_ranges": lambda *_: [],
+            "expect_rows": lambda *_: [],
             "make_room_to_write": lambda *_: [],
             "load": lambda table, columns, _: dialect.describe_load(table, columns),
             "load_new": lambda table, columns, _: dialect.describe_load_new(table, columns),

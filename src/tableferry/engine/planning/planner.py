@@ -50,11 +50,12 @@ def plan_comparison(facts: TableFacts, target: TargetRules) -> TableRoute:
 
 def _route(facts: TableFacts, mappings: Sequence[ColumnMapping]) -> TableRoute:
     """One that changes nothing about the target's table, and has no position."""
+    columns = tuple(mapping.target for mapping in mappings)
     return TableRoute(
         chosen=facts.chosen,
         table=facts.table,
         mappings=tuple(mappings),
-        write_plan=WritePlan(facts.stored, facts.chosen.mode, tuple(mapping.target for mapping in mappings)),
+        write_plan=WritePlan(facts.stored, facts.chosen.mode, columns, estimated_rows=facts.table.estimated_rows),
         source=facts.source,
         source_digest=source_digest_of(facts),
         options_digest=options_digest_of(facts),

@@ -196,6 +196,11 @@ class DuckDBDialect(Dialect):
         )
         return [self.insert(table, names, f"SELECT * {joined and f'REPLACE ({joined}) '}FROM {INCOMING}")]
 
+    def load_on_one_thread(self, table: str, columns: Sequence[TargetColumn]) -> str:
+        """To keep the order of rows, DuckDB inserts on one thread if any source cannot number its batches."""
+        (insert,) = self.describe_load(table, columns)
+        return f"{insert} UNION ALL SELECT {', '.join(['NULL'] * len(columns))} FROM range(0)"
+
     def rebuild(self, write_plan: WritePlan, staged_rows: str) -> DuckDBRebuild:
         return DuckDBRebuild(self, write_plan, self.database)
 

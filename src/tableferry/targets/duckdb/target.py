@@ -53,6 +53,7 @@ class DuckDBSession(Session):
         self._dialect = dialect
         self._loaded_bytes = 0  # since the last commit
         self._bytes_in: dict[str, int] = {}  # by table, of its last load
+        self._expected_rows: dict[str, int | None] = {}  # by table, of its next load
         self._until_the_end = ExitStack()  # of the transaction
         self._order = _KEEP_ORDER
         # Each table's record is inserted by the same statement, which is slow to parse.
@@ -77,6 +78,9 @@ class DuckDBSession(Session):
         return key_ranges.find(
             self, self._dialect, write_plan, staged, rows, size if size > _LONG_ROW_BYTES * rows else 0
         )
+
+    def expect_rows(self, table: str, estimated_rows: int | None) -> None:
+        self._expected_rows[table] = estimated_rows
 
     def make_room_to_write(self, write_plan: WritePlan, deleted: Sequence[str], keys: int | None) -> None:
         if self._tuner and (needed := deletes.needed_bytes(self, self._dialect, write_plan, deleted, keys)):
@@ -137,16 +141,13 @@ class DuckDBSession(Session):
         return _ascii_lower(*self._dialect.names.split(name))
 
     def load(self, table: str, columns: Sequence[TargetColumn], streams: Streams) -> None:
-        (insert,) = self._dialect.describe_load(table, columns)
         self._bytes_in[table] = 0
         with closing(merged(streams)) as batches, _errors(self._tuner):
             first = list(islice(batches, 1))
             if self._tuner and any(map(has_long_texts, first)):
                 self._until_the_end.enter_context(self._tuner.storing_long_texts())
-            # Keeping an order costs a copy of each row, and several streams have none to keep. But without an order,
-            # a thread that fills no row group copies its rows too, and long rows are by then on disk.
-            in_order = len(streams) == 1 or any(batch.nbytes > _LONG_ROW_BYTES * batch.num_rows for batch in first)
-            if (order := _KEEP_ORDER if in_order else _ANY_ORDER) != self._order:
+            order, insert = self._choose_insert(table, columns, len(streams), first)
+            if order != self._order:
                 self._connection.execute(order)
                 self._order = order
             incoming = (_with_parts(batch, columns) for batch in self._watched(table, first, batches))
@@ -155,6 +156,23 @@ class DuckDBSession(Session):
                 self._connection.execute(insert)
         if self._loaded_bytes > duck.SCAN_BYTES:
             pa.default_memory_pool().release_unused()  # what held the batches, of which DuckDB can make no use
+
+    def _choose_insert(
+        self, table: str, columns: Sequence[TargetColumn], streams: int, first: Sequence[pa.RecordBatch]
+    ) -> tuple[str, str]:
+        """The setting and the statement with which DuckDB copies the fewest rows a second time.
+
+        A thread that fills no row group of its own copies its rows at the end, when wide ones are already on disk.
+        Keeping an order on several threads costs a copy too, and several streams have none to keep.
+        """
+        row_bytes = max((batch.nbytes // max(batch.num_rows, 1) for batch in first), default=0)
+        rows = self._expected_rows.pop(table, None) or 0
+        if rows * row_bytes > duck.SCAN_BYTES:
+            ((threads,),) = self.rows("SELECT current_setting('threads')")
+            if rows < threads * duck.ROW_GROUP_ROWS:
+                return _KEEP_ORDER, self._dialect.load_on_one_thread(table, columns)
+        (insert,) = self._dialect.describe_load(table, columns)
+        return _KEEP_ORDER if streams == 1 or row_bytes > _LONG_ROW_BYTES else _ANY_ORDER, insert
 
     def load_segments(self, table: str, columns: Sequence[TargetColumn], segments: Batches) -> None:
         """Without the tuning for long texts, which would hold for the user's rows too."""

@@ -36,6 +36,10 @@ class Session(ABC):
         """
         return []
 
+    def expect_rows(self, table: str, estimated_rows: int | None) -> None:
+        """Called before a load into the quoted `table`, which is unlikely to bring many more rows than that."""
+        return
+
     def make_room_to_write(self, write_plan: WritePlan, deleted: Sequence[str], keys: int | None) -> None:
         """Called before a table's steps, which change the rows of so many keys, if that is known.
 

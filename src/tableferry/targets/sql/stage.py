@@ -49,6 +49,7 @@ class SqlStage(Stage):
 
     def load(self, streams: Streams) -> Totals:
         if not self.write_plan.staged_in:
+            self._session.expect_rows(self.script.staged, self.write_plan.estimated_rows)
             load = self._session.load_new if self.script.fills_new_table else self._session.load
             load(self.script.staged, self.write_plan.columns, streams)
         self._staged = self._measure(self.script.totals())
