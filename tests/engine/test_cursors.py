@@ -138,6 +138,25 @@ def test_an_append_by_id_gets_the_rows_that_reuse_ids(events, trust, runs_betwee
 
 
 @trusting_or_not
+@pytest.mark.parametrize(("late", "columns"), [(1, "id,v,made"), (3, "id,v,made"), (5, "id,v,made"), (3, "id,v")])
+def test_an_append_by_id_gets_a_row_that_commits_late_while_ids_are_reused(events, trust, late, columns):
+    options = BY_ID | trust | {"columns": columns}
+    events.copy(**options)
+    events.change("DELETE FROM t")
+    events.copy(**options)
+    new_rows = f"INSERT INTO t (id, v, state) {series(6, f'i, {NEW}')}"
+    events.change(f"{new_rows} WHERE i <> {late}")
+    events.copy(**options)
+    events.change(f"{new_rows} WHERE i = {late}")
+    assert [events.copy(**options).rows for _ in range(2)] == [1, 0]
+    events.change("UPDATE t SET v = 'edited' WHERE id = 2")
+    events.copy(**options)
+    assert events.rows("SELECT v FROM t ORDER BY v") == [
+        (f"{age} {n + 1}",) for age, count in [("new", 6), ("old", 5)] for n in range(count)
+    ]
+
+
+@trusting_or_not
 def test_an_append_gets_a_row_that_reuses_a_key_and_time_from_before_the_lookback(shop, trust):
     shop.change("""CREATE TABLE t (id INTEGER PRIMARY KEY, u INTEGER, v TEXT, w TEXT);
         INSERT INTO t VALUES (1, 100, 'old', 'a'), (6, 90000, 'old 6', 'b')""")

@@ -55,8 +55,17 @@ def find_reused(sides: Sides, recent: RecentRows, went_back: bool) -> int:
         # With no sign, one such row is taken for an update, if others show that the table is the same.
         elif newest > 1 or (newest and (may_reuse or (is_plain and newest == compared))):
             raise _undecided(sides, newest)
+        is_reused += f" OR ({_is_out_of_turn(sides, shows_a_sign)})"
     scratch.rows(f"CREATE OR REPLACE TABLE reused AS SELECT identity, cursor FROM shared WHERE {is_reused}")
     return scratch.count("reused")
+
+
+def _is_out_of_turn(sides: Sides, shows_a_sign: bool) -> str:
+    """SQL for a new row that came after one with a greater id, as it does if it commits late while ids are reused."""
+    is_plain = "changed_cells > 1" if shows_a_sign or sides.scratch.count("shared WHERE was_reused") else "false"
+    is_gap = """twins = 1 AND cursor BETWEEN (SELECT min(cursor) FROM shared WHERE was_reused)
+                                         AND (SELECT max(cursor) FROM shared WHERE was_reused)"""
+    return f"is_stranger AND has_distinctive AND ({is_plain} OR {is_gap})"
 
 
 def _undecided(sides: Sides, count: int) -> Refused:
@@ -110,6 +119,8 @@ def _match_rows(sides: Sides, recent: RecentRows) -> None:
     has_changed   some cell differs
     is_unlike     half of the distinctive cells do, or half of them all
     is_stranger   every distinctive cell does, or with none of those, most cells
+    twins         how many rows the target has with this identity
+    was_reused    it is a stranger to only some of them, so an earlier run has added it beside an old row
     is_past       its cursor value is past the position, and the old row is taken to have been missing meanwhile
     """
     # A table's older rows may hold a day as 24 hours, as `--type COLUMN=duration` and release 0.1.0 write it.
@@ -134,10 +145,12 @@ def _match_rows(sides: Sides, recent: RecentRows) -> None:
                 bool_or(known_distinctive > 0) AS has_distinctive,
                 bool_and(changed > 0 AND (2 * changed >= known
                     OR 2 * changed_distinctive >= greatest(known_distinctive, 1))) AS is_unlike,
-                bool_and(if(known_distinctive > 0, changed_distinctive = known_distinctive, 2 * changed > known))
-                    AS is_stranger
+                bool_and(are_strangers) AS is_stranger, count(*) AS twins,
+                bool_or(are_strangers) AND NOT bool_and(are_strangers) AS was_reused
             FROM (SELECT identity, s.cursor, s.is_past, {known(cells)} AS known, {changed(cells)} AS changed,
-                      {known(distinctive)} AS known_distinctive, {changed(distinctive)} AS changed_distinctive
+                      {known(distinctive)} AS known_distinctive, {changed(distinctive)} AS changed_distinctive,
+                      if(known_distinctive > 0, changed_distinctive = known_distinctive, 2 * changed > known)
+                          AS are_strangers
                   FROM ({_UNAMBIGUOUS}) s JOIN recent_target t USING (identity))
             GROUP BY ALL"""
     )
