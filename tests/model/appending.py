@@ -28,7 +28,8 @@ def append_with_cursor(run, expected):
             has_restarted = run.cursor == "id" and plainly_differing == known
             is_plain = has_fallen or was_rebuilt or has_restarted or _is_past_a_fall(run, row)
             is_due = is_plain and row in plainly_differing
-        elif seems_backwards:  # an update that left the cursor alone, which nothing tells from another row
+        elif seems_backwards or _is_past_a_fall(run, row):
+            # An update that left the cursor alone, or a restore that undid one: nothing tells it from another row.
             is_due = False
         else:
             continue
