@@ -156,12 +156,26 @@ def test_an_append_by_id_gets_a_row_that_commits_late_while_ids_are_reused(event
     ]
 
 
+@pytest.mark.parametrize("runs_between", [False, True])
+def test_an_append_by_id_gets_a_reused_id_in_the_run_that_changes_its_columns(shop, runs_between):
+    shop.change(f"""CREATE TABLE t (id BIGINT PRIMARY KEY, v TEXT, made INTEGER, note TEXT);
+        INSERT INTO t {series(4, "i, 'old ' || i, i, NULL")}""")
+    shop.copy(**BY_ID, exclude_columns="note")
+    shop.change("DELETE FROM t WHERE id > 2")
+    if runs_between:
+        shop.copy(**BY_ID, exclude_columns="note")
+    shop.change("INSERT INTO t VALUES (3, 'new', 9, NULL)")
+    shop.copy(**BY_ID)
+    assert shop.rows("SELECT v FROM t WHERE id = 3 ORDER BY v") == [("new",), ("old 3",)]
+
+
 @trusting_or_not
-def test_an_append_gets_a_row_that_reuses_a_key_and_time_from_before_the_lookback(shop, trust):
+@pytest.mark.parametrize("newest", [80_000, YEAR_2099])
+def test_an_append_gets_a_row_that_reuses_a_key_and_time_from_before_the_lookback(shop, trust, newest):
     shop.change("""CREATE TABLE t (id INTEGER PRIMARY KEY, u INTEGER, v TEXT, w TEXT);
         INSERT INTO t VALUES (1, 100, 'old', 'a'), (6, 90000, 'old 6', 'b')""")
     shop.copy(**APPEND, **trust)
-    shop.change("DELETE FROM t; INSERT INTO t VALUES (1, 100, 'new', 'c'), (4, 80000, 'new 4', 'd')")
+    shop.change(f"DELETE FROM t; INSERT INTO t VALUES (1, 100, 'new', 'c'), (4, {newest}, 'new 4', 'd')")
     assert [shop.copy(**APPEND, **trust).rows for _ in range(2)] == [2, 0]
     assert shop.rows("SELECT id, v FROM t ORDER BY 1, 2") == [(1, "new"), (1, "old"), (4, "new 4"), (6, "old 6")]
 

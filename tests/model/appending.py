@@ -43,7 +43,7 @@ def append_with_cursor(run, expected):
     has_reused_ids = run.cursor == "id" and any(_is_another_row(run, row) for row in differing)
     if differing and (nothing_in_common or was_rebuilt or has_reused_ids) and not has_fallen:
         expected.allow_refusal("the source may have started again", "--full-refresh")
-    if has_fallen and any(_keeps_a_distinctive_value(run, row) for row in differing):
+    if has_fallen and not all(_is_a_stranger(run, row) for row in differing):
         expected.allow_refusal("a row may be new, or as it was before an update", "now have other values")
     if any(_has_new_units(run, row) for row in known):
         expected.allow_refusal("old and new rows would be in different units", "has a new type")
@@ -83,14 +83,17 @@ def _differs(run, row, in_sightings):
     return all(any(stored.get(name) != shaped[name] for name in steady) for stored in _twins(run, row))
 
 
-def _keeps_a_distinctive_value(run, row):
-    """Of a twin, in a column where few of the target's rows are alike."""
-    for name, value in run.shaped(row).items():
-        values = [stored[name] for stored in run.before.rows if stored.get(name) is not None]
-        is_distinctive = name not in ("id", run.cursor) and len(set(values)) >= DISTINCT_SHARE * len(values)
-        if is_distinctive and value is not None and any(stored.get(name) == value for stored in _twins(run, row)):
-            return True
-    return False
+def _is_a_stranger(run, row):
+    """There are columns in which few of the target's rows are alike, and it differs from its twins in all of them."""
+    shaped = run.shaped(row)
+    names = [name for name in shaped if name not in ("id", run.cursor) and _is_distinctive(run, name)]
+    pairs = [(stored[name], shaped[name]) for stored in _twins(run, row) for name in names]
+    return bool(pairs) and all(old is None or old != new for old, new in pairs)
+
+
+def _is_distinctive(run, name):
+    values = [stored[name] for stored in run.before.rows if stored.get(name) is not None]
+    return len(set(values)) >= max(DISTINCT_SHARE * len(values), 1)
 
 
 def _has_new_units(run, row):

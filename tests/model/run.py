@@ -102,12 +102,13 @@ class Run:
         for count, run in enumerate(reversed(self.earlier), 1):
             if not self._reads_like(run):
                 break
-            if (run.mode, run.cursor) == (self.mode, self.cursor):
+            if (run.mode, run.cursor, run.where) == (self.mode, self.cursor, self.where):
                 return self.earlier[-count:]
         return []
 
     def _reads_like(self, run):
-        if run.where != self.where and not run.is_backfill:
+        keeps_own_position = run.mode == self.mode and run.cursor and not run.replaces
+        if run.where != self.where and not (run.is_backfill or keeps_own_position):
             return False
         if self.mode == "append":  # its old rows stay as they were, so other columns ask nothing more of it
             return True

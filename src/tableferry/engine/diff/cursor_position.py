@@ -82,9 +82,12 @@ class Position:
         text: str | None = render(value, self._type)[0].as_py()
         return text
 
-    def is_before(self, text: str | None) -> bool:
-        stored = self.parse(text)
-        return stored is not None and not pc.greater_equal(self._greatest, stored).true_count
+    def is_before(self, position: str | None, settled: str | None) -> bool:
+        """Of where another stood. A row that is dated in the future does not hide that the others have gone back."""
+        pairs = [(self._greatest, self.parse(position))]
+        if (stored := self.parse(settled)) is not None and not self._is_future(stored).true_count:
+            pairs.append((self._settled, stored))
+        return any(theirs is not None and not pc.greater_equal(ours, theirs).true_count for ours, theirs in pairs)
 
     def lookback_from(self, settled: str | None) -> pa.Array | None:
         """The least value that an open transaction may have stamped, when `settled` was. None if any may be."""

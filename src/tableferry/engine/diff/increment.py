@@ -150,7 +150,8 @@ class _CursorRun:
         return None if any(start is None for start in starts) else extreme(pa.concat_arrays(starts), "min")
 
     def _went_back(self) -> bool:
-        return self._position.is_before(self._route.position)
+        last_seen = self._state.last_seen
+        return last_seen is not None and self._position.is_before(last_seen.position, last_seen.settled)
 
     def _all_recent_rows_differ(self) -> bool:
         """Under unchanged cursor values. Then the change may reach further back, as when ids were given out again."""

@@ -88,10 +88,11 @@ class KeyScan:
 
     def _watched_target(self, stream: Batches) -> Batches:
         route = self._sides.route
-        stored = self._position.parse(route.position) if self._position else None
+        last_seen = route.cursor_state.last_seen
+        stored = self._position.parse(last_seen.position) if self._position and last_seen else None
         with closing(stream):
             for batch in stream:
-                if route.cursor and route.cursor_state.bookmark and route.mode.only_inserts:
+                if route.cursor and last_seen and route.mode.only_inserts:
                     values = batch.column(route.cursor.target.name)
                     is_past = values.is_valid() if stored is None else pc.greater(values, stored[0])
                     self.target_is_past_position |= bool(is_past.true_count)

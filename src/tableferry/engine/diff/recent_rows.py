@@ -36,7 +36,8 @@ class RecentRows:
         assert route.cursor is not None
         self._sides = sides
         self._position = position
-        self._stored_position = position.parse(route.position)
+        self._last_seen = route.cursor_state.last_seen
+        self._stored_position = position.parse(self._last_seen.position) if self._last_seen else None
         self._cursor = route.cursor.target
         self._merges = route.mode.upserts
         self._pair = sides.key_and_cursor
@@ -105,7 +106,7 @@ class RecentRows:
         if self._stored_position is not None:
             is_past = pc.greater(cursor, self._stored_position[0])
         else:  # either the last run found the source empty, or nothing is known of it
-            is_past = pc.and_(cursor.is_valid(), self._sides.route.cursor_state.bookmark is not None)
+            is_past = pc.and_(cursor.is_valid(), self._last_seen is not None)
         pair = comparable(batch, self._pair)
         columns = {name: pair[name] for name in pair.schema.names}
         columns |= {f"v{i}": hashable(batch[self.cells[i].name], self.cells[i].type) for i in cells}

@@ -9,6 +9,8 @@ from tableferry.model.records import Bookmark, Load, digest
 
 # Jobs that differ only in these write the same values for a row, so that each can keep its own position.
 _MAY_DIFFER = {"filter", "cursor"}
+# Jobs that agree in these see the same cursor values.
+_CHOOSE_ROWS = ("source", "table or query", "filter", "cursor")
 _MOST_BOOKMARKS = 16
 _TYPES, _REVISION, _SCHEMA = "column types", "table's definition", "database's schema"
 
@@ -23,6 +25,12 @@ class CursorState:
     address: str | None = None  # as in a `Bookmark`, for this run
     note: str | None = None
     is_backfill: bool = False  # it compares all its rows, and stores no position that could displace a job's
+    forerunner: Bookmark | None = None  # of an append with no `bookmark`: where it stood before its options changed
+
+    @property
+    def last_seen(self) -> Bookmark | None:
+        """Where the source last stood. That shows whether it has gone backwards, even if no run may go on from it."""
+        return self.bookmark or self.forerunner
 
     @property
     def has_moved(self) -> bool:
@@ -146,6 +154,9 @@ def cursor_state(facts: TableFacts, added: list[str]) -> CursorState:
         added_after = earlier.added_after | dict.fromkeys(added, earlier.position)
     kept = tuple(others[: _MOST_BOOKMARKS - 1])
     state = CursorState(own, options, kept, added_after, canonical_digest, facts.source.address_digest)
+    if own is None and chosen.mode.only_inserts:
+        same_rows = (each for each in stored if each.options and _differences(each, options).isdisjoint(_CHOOSE_ROWS))
+        state = replace(state, forerunner=next(same_rows, None))
     if chosen.cursor and stored and (own is None or (state.is_redefined and chosen.mode.upserts)):
         cause = _what_changed([own] if own else stored, options)
         state = replace(state, note=f"Every row is compared, because {cause} changed since the position was stored.")
@@ -173,7 +184,7 @@ def state_to_verify(facts: TableFacts) -> CursorState:
         return CursorState()
     for bookmark in stored_bookmarks(last):
         if bookmark.options:
-            is_same = _differences(bookmark, options).isdisjoint(("source", "table or query", "filter", "cursor"))
+            is_same = _differences(bookmark, options).isdisjoint(_CHOOSE_ROWS)
         else:
             is_same = last.source_digest == source_digest_of(facts) and last.cursor == facts.chosen.cursor
         if is_same:
