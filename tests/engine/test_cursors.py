@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 import tableferry
+from tableferry.engine.diff import cursor_position
 
 MERGE = {"tables": "t", "mode": "merge", "cursor": "u"}
 APPEND = {"tables": "t", "mode": "append", "cursor": "u"}
@@ -156,6 +157,50 @@ def test_an_append_by_id_gets_a_row_that_commits_late_while_ids_are_reused(event
     ]
 
 
+@trusting_or_not
+def test_an_append_by_id_waits_an_hour_for_a_reused_id_from_before_the_lookback(shop, trust, monkeypatch):
+    shop.change(f"""CREATE TABLE t (id INTEGER PRIMARY KEY, v TEXT, made INTEGER);
+        INSERT INTO t {series(20, "i, 'old ' || i, i")}""")
+    shop.copy(**BY_ID, **trust)
+    shop.change("DELETE FROM t")
+    shop.copy(**BY_ID, **trust)
+    new_rows = "INSERT INTO t " + series(5000, "i, 'new ' || i, -i")
+    shop.change(f"{new_rows} WHERE i <> 10")
+    assert [shop.copy(**BY_ID, **trust).rows for _ in range(2)] == [4999, 0]
+    shop.change(f"{new_rows} WHERE i = 10")
+    assert [shop.copy(**BY_ID, **trust).rows for _ in range(2)] == [1, 0]
+
+    monkeypatch.setattr(cursor_position, "LOOKBACK", timedelta(0))
+    shop.copy(**BY_ID, **trust)
+    shop.change("UPDATE t SET v = 'edited', made = 0 WHERE id = 3000")
+    assert shop.copy(**BY_ID, **trust).rows == 0
+
+
+@trusting_or_not
+def test_an_append_by_id_does_not_repeat_updated_rows_that_a_run_saw_missing(events, trust):
+    events.copy(**BY_ID, **trust)
+    events.change("UPDATE t SET state = 'done'; CREATE TABLE saved AS SELECT * FROM t; DELETE FROM t")
+    events.copy(**BY_ID, **trust)
+    events.change("INSERT INTO t SELECT * FROM saved")
+    assert events.copy(**BY_ID, **trust).rows == 0
+
+
+@pytest.mark.parametrize("runs_between", [False, True])
+def test_an_append_by_id_loses_no_restarted_row_that_differs_only_in_its_update_time(shop, runs_between):
+    shop.change(f"""CREATE TABLE t (id INTEGER PRIMARY KEY, state TEXT, updated_at INTEGER);
+        INSERT INTO t {series(20, "i, 'open', i")}""")
+    shop.copy(**BY_ID)
+    shop.change("DELETE FROM t")
+    if runs_between:
+        shop.copy(**BY_ID)
+    shop.change("INSERT INTO t " + series(5, "i, 'open', 100 + i"))
+    if runs_between:
+        assert shop.copy(**BY_ID).rows == 5
+    else:
+        with pytest.raises(tableferry.Refused, match="restarted ids"):
+            shop.copy(**BY_ID)
+
+
 @pytest.mark.parametrize("runs_between", [False, True])
 def test_an_append_by_id_gets_a_reused_id_in_the_run_that_changes_its_columns(shop, runs_between):
     shop.change(f"""CREATE TABLE t (id BIGINT PRIMARY KEY, v TEXT, made INTEGER, note TEXT);
@@ -180,10 +225,11 @@ def test_an_append_gets_a_row_that_reuses_a_key_and_time_from_before_the_lookbac
     assert shop.rows("SELECT id, v FROM t ORDER BY 1, 2") == [(1, "new"), (1, "old"), (4, "new 4"), (6, "old 6")]
 
 
-def test_an_append_by_id_is_refused_when_the_only_row_on_both_sides_has_nothing_in_common(shop):
-    shop.change("CREATE TABLE t (id BIGINT PRIMARY KEY, v TEXT, w TEXT); INSERT INTO t VALUES (1, 'old', 'a')")
+@pytest.mark.parametrize("count", [1, 5])
+def test_an_append_by_id_is_refused_when_its_newest_row_has_nothing_in_common_with_the_old_one(shop, count):
+    shop.change(f"CREATE TABLE t (id BIGINT PRIMARY KEY, v TEXT, w TEXT); INSERT INTO t {series(count, 'i, i, -i')}")
     shop.copy(**BY_ID)
-    shop.change("DELETE FROM t; INSERT INTO t VALUES (1, 'new', 'b'), (2, 'new 2', 'c')")
+    shop.change(f"REPLACE INTO t VALUES ({count}, 'new', 'b'), (9, 'new 2', 'c')")
     with pytest.raises(tableferry.Refused, match="restarted ids"):
         shop.copy(**BY_ID)
     assert shop.copy(**BY_ID, key="id,v").rows == 2

@@ -2,6 +2,7 @@
 
 from tests.model.expectation import ABSENT
 from tests.model.hiding import untouched
+from tests.model.values import YEAR_2099
 
 DISTINCT_SHARE = 0.9
 
@@ -119,6 +120,8 @@ def _is_past_a_fall(run, row):
         run = run.since_previous[0]
         if run in sightings:
             break
+        if any((each[run.cursor] or 0) >= YEAR_2099 for each in run.selected_rows):
+            return False  # the stored position stayed with that row, so no row is past it
         if _has_fallen(run) and value <= run.position and (run.greatest is None or run.greatest < value):
             return True
     return False

@@ -124,7 +124,7 @@ def _in_both_modes(run, expected):
                 expected.allow_refusal("the source is empty", "--allow-empty-source")
         elif run.follows_on and any(map(run.is_live, run.before.rows)):
             expected.require_refusal("the source is empty", "--allow-empty-source")
-        elif not run.follows_on and run.before.columns:
+        elif not run.follows_on and (run.before.columns or run.earlier):
             expected.allow_refusal("the source is empty", "--allow-empty-source")
     keeps_old_rows = run.mode == "history" or (run.option("deletes") == "mark" and not run.replaces)
     if keeps_old_rows and any(hiding_arrives(run, name) for name in run.hidden):

@@ -101,6 +101,18 @@ def test_long_rows_go_in_on_one_thread_unless_each_can_fill_a_row_group(tmp_path
     assert query(target, "FROM t ORDER BY n") == [tuple(row.values()) for row in table.to_pylist()]
 
 
+def test_a_column_that_the_target_generates_is_refused_by_name(tmp_path):
+    source, target = write(tmp_path, pa.table({"n": [1], "twice": [5]})), tmp_path / "copy.duckdb"
+    with duckdb.connect(target) as connection:
+        connection.execute("CREATE TABLE t (n BIGINT, twice BIGINT AS (2 * n))")
+
+    assert not tableferry.plan(source, target, mode="append").ok
+    with pytest.raises(tableferry.Refused, match="'twice' of 't' is computed by the target"):
+        tableferry.copy(source, target, mode="append")
+    tableferry.copy(source, target, mode="append", exclude_columns="twice")
+    assert query(target, "FROM t") == [(1, 2)]
+
+
 def test_a_large_commit_that_fails_leaves_the_checkpoint_threshold_as_it_was():
     setting = "SELECT current_setting('checkpoint_threshold')"
     with duckdb.connect(config={"checkpoint_threshold": "1GiB"}) as database:

@@ -42,6 +42,8 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
     # What an append's `options_digest` would be if its options named columns as the source does, where that differs.
     canonical_digest: str | None = None
     address: str | None = None  # a digest of where the source was, if that is not the identity that it is known by
+    # When an append last found ids that the source had given out again, while more of those may still commit.
+    reused_at: datetime | None = None
 
 
 class NamedSource(msgspec.Struct, frozen=True):

@@ -43,6 +43,14 @@ class Position:
         self._is_counter = is_counter
         self._lock = threading.Lock()
         self._greatest = self._settled = pa.nulls(1, logical.arrow)
+        self.reused_at: datetime | None = None  # as in a `Bookmark`
+
+    def note_reuse(self, is_found: bool, last_found_at: datetime | None) -> None:
+        """Of ids that are given out again. It is kept for as long as a transaction of that time may stay open."""
+        if is_found:
+            self.reused_at = self._now
+        elif last_found_at is not None and self._now - last_found_at <= LOOKBACK:
+            self.reused_at = last_found_at
 
     def advance(self, values: pa.Array) -> None:
         if self._type.kind in FLOATS:

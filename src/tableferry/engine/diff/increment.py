@@ -19,6 +19,7 @@ from tableferry.engine.diff.recent_rows import RecentRows, with_cells
 from tableferry.engine.diff.reused_ids import find_reused, require_same_units
 from tableferry.engine.diff.sides import Sides
 from tableferry.errors import CheckFailed, Refused
+from tableferry.results import counted
 from tableferry.sources.base import Selection
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ class _CursorRun:
 
     def _lookback(self) -> pa.Array | None:
         bookmark = self._state.bookmark
-        if bookmark is None or self._state.has_moved:
+        if bookmark is None or self._state.has_moved or self._state.is_reusing_ids:
             return None
         may_differ_anywhere = self._state.is_redefined or self._route.write_plan.widened or not bookmark.options
         if may_differ_anywhere and self._route.mode.upserts:
@@ -197,10 +198,16 @@ class _CursorRun:
     def _find_reused(self) -> None:
         if self._state.is_redefined:
             require_same_units(self._sides, self._recent)
-        if reused := find_reused(self._sides, self._recent, self._went_back()):
+        reused = find_reused(self._sides, self._recent, self._went_back())
+        if self._route.cursor_is_counter:
+            last_seen = self._state.last_seen
+            # SQLite gives out the id of a deleted newest row all the time, and no other can be on its way then.
+            is_found = reused > (1 if self._route.table.reuses_keys else 0)
+            self._position.note_reuse(is_found, last_seen.reused_at if last_seen else None)
+        if reused:
             self._notes.append(
-                f"The source has gone backwards: {reused:,} new rows have the key and cursor value of rows that were "
-                "copied before. The target has both."
+                f"The source has gone backwards, and has given {counted(reused, 'new row')} the key and cursor value "
+                "of an old one. The target has both."
             )
 
     def _missing_rows(self) -> str:

@@ -19,6 +19,9 @@ _DISTINCT_SHARE = 0.9
 _UPDATE_STAMP = re.compile(r"(?i)update|modif|changed|edited")
 
 _UNAMBIGUOUS = "FROM recent_source QUALIFY count(*) OVER (PARTITION BY identity) = 1"
+# A new row that came after one with a greater id, as it does if it commits late.
+_IS_OUT_OF_TURN = """is_stranger AND has_distinctive AND (changed_cells > 1 OR twins = 1 AND cursor BETWEEN
+    (SELECT min(cursor) FROM shared WHERE was_reused) AND (SELECT max(cursor) FROM shared WHERE was_reused))"""
 
 
 def find_reused(sides: Sides, recent: RecentRows, went_back: bool) -> int:
@@ -27,13 +30,12 @@ def find_reused(sides: Sides, recent: RecentRows, went_back: bool) -> int:
     shows_a_sign = went_back or route.cursor_state.is_rebuilt
     _match_rows(sides, recent)
     # Past the position, an earlier run has seen the old row missing.
-    is_reused = "is_past AND has_changed"
+    is_reused = "is_past AND may_be_new"
     # Before it, values are given out again only by a counter, or by a source that shows a sign of going backwards.
     if route.cursor_is_counter or shows_a_sign:
         is_doubtful = "is_unlike" if route.cursor_is_counter and shows_a_sign else "is_stranger"
-        compared = scratch.count("shared WHERE NOT is_past")
         doubtful = scratch.count(f"shared WHERE NOT is_past AND {is_doubtful}")
-        is_most = 2 * doubtful >= compared
+        is_most = 2 * doubtful >= scratch.count("shared WHERE NOT is_past")
         # The sides may have parted before the lookback, unless most of the rows that both have there are the same.
         if is_most and (doubtful or shows_a_sign) and recent.least is not None:
             recent.load(None)
@@ -50,22 +52,16 @@ def find_reused(sides: Sides, recent: RecentRows, went_back: bool) -> int:
             is_newest, newest = "false", 0
         is_plain = not scratch.count(f"shared WHERE {is_newest} AND NOT (is_stranger AND changed_cells > 1)")
         may_reuse = shows_a_sign or route.table.reuses_keys
+        is_far_apart = scratch.count(f"shared WHERE {is_newest} AND distinctive_changes > 1")
         if (is_plain and may_reuse) or (went_back and newest > 1):
             is_reused += f" OR ({is_newest})"
-        # With no sign, one such row is taken for an update, if others show that the table is the same.
-        elif newest > 1 or (newest and (may_reuse or (is_plain and newest == compared))):
+        # With no sign, one row with one other distinctive value is taken for an update.
+        elif newest > 1 or (newest and (may_reuse or is_far_apart)):
             raise _undecided(sides, newest)
-        is_reused += f" OR ({_is_out_of_turn(sides, shows_a_sign)})"
+        if shows_a_sign or route.cursor_state.is_reusing_ids:
+            is_reused += f" OR ({_IS_OUT_OF_TURN})"
     scratch.rows(f"CREATE OR REPLACE TABLE reused AS SELECT identity, cursor FROM shared WHERE {is_reused}")
     return scratch.count("reused")
-
-
-def _is_out_of_turn(sides: Sides, shows_a_sign: bool) -> str:
-    """SQL for a new row that came after one with a greater id, as it does if it commits late while ids are reused."""
-    is_plain = "changed_cells > 1" if shows_a_sign or sides.scratch.count("shared WHERE was_reused") else "false"
-    is_gap = """twins = 1 AND cursor BETWEEN (SELECT min(cursor) FROM shared WHERE was_reused)
-                                         AND (SELECT max(cursor) FROM shared WHERE was_reused)"""
-    return f"is_stranger AND has_distinctive AND ({is_plain} OR {is_gap})"
 
 
 def _undecided(sides: Sides, count: int) -> Refused:
@@ -116,8 +112,8 @@ def _differs_in_most_rows(sides: Sides, cell: str) -> bool:
 def _match_rows(sides: Sides, recent: RecentRows) -> None:
     """Make `shared`: the identities that both sides have, and how the source's row compares with each of the target's.
 
-    has_changed   some cell differs
-    is_unlike     half of the distinctive cells do, or half of them all
+    may_be_new    half of the distinctive cells differ, or with none of those, any cell
+    is_unlike     half of the distinctive cells do, or half of them all, or with no distinctive ones, an update's stamp
     is_stranger   every distinctive cell does, or with none of those, most cells
     twins         how many rows the target has with this identity
     was_reused    it is a stranger to only some of them, so an earlier run has added it beside an old row
@@ -125,11 +121,9 @@ def _match_rows(sides: Sides, recent: RecentRows) -> None:
     """
     # A table's older rows may hold a day as 24 hours, as `--type COLUMN=duration` and release 0.1.0 write it.
     intervals = [mapping.target for mapping in sides.route.mappings if mapping.wanted.kind is Kind.INTERVAL]
-    cells = [
-        f"h{index}"
-        for index, column in enumerate(recent.cells)
-        if column not in intervals and not _UPDATE_STAMP.search(column.name)
-    ]
+    names = {f"h{index}": column.name for index, column in enumerate(recent.cells) if column not in intervals}
+    stamps = [cell for cell, name in names.items() if _UPDATE_STAMP.search(name)]
+    cells = [cell for cell in names if cell not in stamps]
     distinctive = _distinctive(sides, cells)
 
     # A NULL in the target says nothing: the column may have been added or filled since.
@@ -141,16 +135,18 @@ def _match_rows(sides: Sides, recent: RecentRows) -> None:
 
     sides.scratch.rows(
         f"""CREATE OR REPLACE TABLE shared AS
-            SELECT identity, cursor, is_past, min(changed) AS changed_cells, bool_and(changed > 0) AS has_changed,
-                bool_or(known_distinctive > 0) AS has_distinctive,
-                bool_and(changed > 0 AND (2 * changed >= known
-                    OR 2 * changed_distinctive >= greatest(known_distinctive, 1))) AS is_unlike,
+            SELECT identity, cursor, is_past, min(changed) AS changed_cells,
+                min(changed_distinctive) AS distinctive_changes, bool_or(known_distinctive > 0) AS has_distinctive,
+                bool_and(if(known_distinctive > 0, differs_by_half, changed > 0 OR is_restamped)) AS may_be_new,
+                bool_and(differs_by_half OR 2 * changed >= greatest(known, 1) OR is_restamped) AS is_unlike,
                 bool_and(are_strangers) AS is_stranger, count(*) AS twins,
                 bool_or(are_strangers) AND NOT bool_and(are_strangers) AS was_reused
             FROM (SELECT identity, s.cursor, s.is_past, {known(cells)} AS known, {changed(cells)} AS changed,
                       {known(distinctive)} AS known_distinctive, {changed(distinctive)} AS changed_distinctive,
                       if(known_distinctive > 0, changed_distinctive = known_distinctive, 2 * changed > known)
-                          AS are_strangers
+                          AS are_strangers,
+                      2 * changed_distinctive >= greatest(known_distinctive, 1) AS differs_by_half,
+                      known_distinctive = 0 AND {changed(stamps)} > 0 AS is_restamped
                   FROM ({_UNAMBIGUOUS}) s JOIN recent_target t USING (identity))
             GROUP BY ALL"""
     )

@@ -207,7 +207,7 @@ class TableLoad:
             return False
         if stored is None or stored.options != self.route.cursor_state.options or stored.position != position.text:
             return True
-        if self.route.cursor_state.has_moved:
+        if self.route.cursor_state.has_moved or stored.reused_at != position.reused_at:
             return True
         # As time passes, the rows before the position settle. That is worth a record once all have.
         return stored.settled != position.settled_text == position.text
@@ -297,8 +297,8 @@ def record_of(
     if route.write_plan.is_mirrored:
         mirror = structs.replace(mirror or MirrorState(shape_of(route)), sized=sized_types(route))
     last = route.write_plan.stored.last
-    texts = (position.text, position.settled_text) if position else (None, None)
-    bookmarks = route.cursor_state.with_position(route.options_digest, route.chosen.cursor, *texts)
+    reached = (position.text, position.settled_text, position.reused_at) if position else (None, None, None)
+    bookmarks = route.cursor_state.with_position(route.options_digest, route.chosen.cursor, *reached)
     return Load(
         number=last.number + 1 if last else 1,
         run_id=context.job.run_id,

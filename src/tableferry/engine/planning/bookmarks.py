@@ -1,6 +1,7 @@
 """Which stored position belongs to a job, and which ones its load leaves in force."""
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from msgspec import structs
 
@@ -33,6 +34,11 @@ class CursorState:
         return self.bookmark or self.forerunner
 
     @property
+    def is_reusing_ids(self) -> bool:
+        """Whether a row with an old row's id may have committed since the last run, however low that id is."""
+        return self.last_seen is not None and self.last_seen.reused_at is not None
+
+    @property
     def has_moved(self) -> bool:
         """Whether the position was stored when the source's name stood for another address."""
         return self.bookmark is not None and self.bookmark.address != self.address
@@ -52,13 +58,18 @@ class CursorState:
         return _differences(self.bookmark, self.options) if self.bookmark and self.bookmark.options else set()
 
     def with_position(
-        self, options_digest: str, cursor: str | None, position: str | None, settled: str | None
+        self,
+        options_digest: str,
+        cursor: str | None,
+        position: str | None,
+        settled: str | None,
+        reused_at: datetime | None,
     ) -> list[Bookmark]:
         """The bookmarks that this run leaves."""
         if not cursor or self.is_backfill:
             return list(self.others)
         own = Bookmark(options_digest, cursor, position, settled, self.options, self.added_after, self.canonical_digest)
-        return [structs.replace(own, address=self.address), *self.others]
+        return [structs.replace(own, address=self.address, reused_at=reused_at), *self.others]
 
 
 def source_digest_of(facts: TableFacts) -> str:

@@ -235,7 +235,7 @@ _GUARDED_TYPES = {
 }
 
 
-def stored_column(name: str, declared: str, nullable: bool, has_default: bool) -> TargetColumn:
+def stored_column(name: str, declared: str, nullable: bool, has_default: bool, is_computed: bool) -> TargetColumn:
     exact = schema.parse_type(declared) if re.fullmatch(r"DECIMAL\(.*\)", declared) else _EXACT_TYPES.get(declared)
     logical = exact or _GUARDED_TYPES.get(declared, TEXT)
     return TargetColumn(
@@ -245,5 +245,6 @@ def stored_column(name: str, declared: str, nullable: bool, has_default: bool) -
         nullable,
         needs_cast_check=exact is None,
         has_default=has_default,
+        is_computed=is_computed,
         dialect=DuckDBDialect.title,
     )

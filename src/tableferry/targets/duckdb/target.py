@@ -105,8 +105,9 @@ class DuckDBSession(Session):
         table_names, database = self._dialect.names, self._dialect.database
         schemas = list(table_names.by_schema(names))
         rows = self.rows(
-            "SELECT schema_name, table_name, column_name, data_type, is_nullable, column_default IS NOT NULL "
-            f"FROM duckdb_columns() WHERE {attachments.IN_SCHEMAS} ORDER BY schema_name, table_name, column_index",
+            "SELECT schema_name, table_name, column_name, data_type, is_nullable, column_default IS NOT NULL, "
+            f"is_generated FROM duckdb_columns() WHERE {attachments.IN_SCHEMAS} "
+            "ORDER BY schema_name, table_name, column_index",
             [database, schemas],
         )
         asked = {self._key(name): name for name in names}

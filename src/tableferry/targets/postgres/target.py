@@ -63,10 +63,8 @@ class PostgresTarget(SqlTarget):
 
     def require_loadable(self, write_plan: WritePlan) -> None:
         for column in write_plan.columns:
-            where = f"Column {column.name!r} of {write_plan.name!r}"
             if column.name in _SYSTEM_COLUMNS:
+                where = f"Column {column.name!r} of {write_plan.name!r}"
                 raise Refused(f"{where} has a name that PostgreSQL reserves. Rename it with AS in a --query.")
-            if column.is_computed:
-                raise Refused(f"{where} is computed by the target. Leave it out with --exclude-columns.")
         effects.require_loadable(write_plan)
         super().require_loadable(write_plan)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from tableferry.connect.endpoint import Endpoint
 from tableferry.connect.sites import Site
-from tableferry.errors import TargetError, UsageError
+from tableferry.errors import Refused, TargetError, UsageError
 from tableferry.model.schema import Column, Type
 from tableferry.model.table_names import TableNames
 from tableferry.support.pool import Pool
@@ -161,6 +161,10 @@ class SqlTarget(Target):
         self._setup[schema] = statements
 
     def require_loadable(self, write_plan: WritePlan) -> None:
+        for column in write_plan.columns:
+            if column.is_computed:
+                where = f"Column {column.name!r} of {write_plan.name!r}"
+                raise Refused(f"{where} is computed by the target. Leave it out with --exclude-columns.")
         Publication(self.dialect, [Script(self.dialect, write_plan, is_alone=True)]).listing()
 
     def statements(self, write_plans: Sequence[WritePlan]) -> list[list[str]]:
