@@ -26,7 +26,7 @@ def append_with_cursor(run, expected):
             continue
         elif _is_another_row(run, row):
             # With no other sign, only an id tells of a new row: one with the same key and time is an updated one.
-            has_restarted = run.cursor == "id" and plainly_differing == known
+            has_restarted = run.cursor == "id" and plainly_differing == known and _is_a_stranger(run, row)
             is_plain = has_fallen or was_rebuilt or has_restarted or _is_past_a_fall(run, row)
             is_due = is_plain and row in plainly_differing
         elif seems_backwards or _is_past_a_fall(run, row):

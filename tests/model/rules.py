@@ -37,7 +37,9 @@ def _follow_the_source(run, expected):
         expected.require_refusal("the folder holds only the user's files", "no manifest")
     elif run.target.damage == "written over":
         expected.allow_refusal("a part that was written over may hold the user's own rows", "--full-refresh")
-    if run.mode == "mirror" and VALID_TO in run.before.columns:
+    # A warehouse keeps the columns that a refused history has added.
+    has_history = run.target.maker == "user" or any(each.mode == "history" for each in run.earlier)
+    if run.mode == "mirror" and VALID_TO in run.before.columns and has_history:
         expected.require_refusal("the table holds a history", "holds a history")
 
 

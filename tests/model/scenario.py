@@ -7,6 +7,7 @@ import tableferry
 from tests.model import logged
 from tests.model.rules import expect
 from tests.model.run import Run
+from tests.model.targets import Contents
 from tests.model.values import STAMPS
 
 
@@ -19,6 +20,15 @@ class Fault(AssertionError):
 
 def _times(contents):
     return {row.get(name) for row in contents.rows for name in STAMPS} - {None}
+
+
+def _without_empty_columns(contents, names):
+    empty = {name for name in names if all(row[name] is None for row in contents.rows)}
+    columns, *rows = (
+        {name: value for name, value in each.items() if name not in empty}
+        for each in (contents.columns, *contents.rows)
+    )
+    return Contents(columns, rows)
 
 
 class Scenario:
@@ -94,7 +104,10 @@ class Scenario:
         reasons = [reason for reason, message in expected.may_refuse.items() if re.search(message, str(error))]
         if not reasons or not isinstance(error, tableferry.Refused | tableferry.CheckFailed | tableferry.UsageError):
             raise Fault(f"No reason for {type(error).__name__}: {error}\nThe model allows {list(expected.may_refuse)}.")
-        if self.target.read() != run.before:
+        after = self.target.read()
+        if not self.target.rolls_back_new_columns:
+            after = _without_empty_columns(after, after.columns.keys() - run.before.columns.keys())
+        if after != run.before:
             raise Fault(f"A refused run changed the target: {error}")
         self.was_refused = True
         self.outcomes[reasons[0]] += 1

@@ -28,6 +28,7 @@ def _contents(columns, rows):
 
 class Target:
     holds_files = False
+    rolls_back_new_columns = True
 
     def __init__(self):
         self.edits = 0
@@ -147,6 +148,7 @@ class PostgreSQL(Database):
 
 
 class Warehouse(Database):
+    rolls_back_new_columns = False
     catalog: str  # of columns
 
     def __init__(self, request, folder):

@@ -160,3 +160,16 @@ def test_a_rebuild_in_a_type_that_holds_old_and_new_values_is_not_followed_by_a_
         s.source.retype_amount()
         s.copy(mode="mirror", deletes="mark")
         s.copy(mode="mirror", deletes="mark")
+
+
+@pytest.mark.parametrize(("target", "next_mode"), [("Redshift", "history"), ("Snowflake", "mirror")])
+def test_the_empty_columns_that_a_refused_history_leaves_do_not_mislead_the_next_run(scenario, target, next_mode):
+    with scenario("SQLite", target, "timestamp") as s:
+        s.source.insert(1, NOW)
+        s.source.insert(2, NOW)
+        s.copy(mode="mirror")
+        s.copy(mode="history", exclude_columns=["note"])
+        assert s.was_refused
+        s.source.update(2)
+        s.copy(mode=next_mode)
+        assert not s.was_refused
