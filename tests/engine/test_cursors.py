@@ -235,6 +235,14 @@ def test_an_append_by_id_is_refused_when_its_newest_row_has_nothing_in_common_wi
     assert shop.copy(**BY_ID, key="id,v").rows == 2
 
 
+def test_an_append_by_id_notices_restarted_rows_though_the_last_shares_a_distinctive_value(shop):
+    shop.change(f"CREATE TABLE t (id BIGINT PRIMARY KEY, v TEXT, w TEXT); INSERT INTO t {series(9, 'i, i, -i')}")
+    shop.copy(**BY_ID)
+    shop.change(f"DELETE FROM t; INSERT INTO t {series(10, 'i, 18 - i, i')}")
+    with pytest.raises(tableferry.Refused, match="restarted ids"):
+        shop.copy(**BY_ID)
+
+
 def test_an_append_by_id_is_refused_where_its_rows_may_be_new_or_updated(events):
     events.copy(**BY_ID, columns="id,v")
     events.change(f"DELETE FROM t; INSERT INTO t (id, v, state) {series(6, f'i, {NEW}')}")

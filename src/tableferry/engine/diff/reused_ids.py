@@ -40,9 +40,11 @@ def find_reused(sides: Sides, recent: RecentRows, went_back: bool) -> int:
         if is_most and (doubtful or shows_a_sign) and recent.least is not None:
             recent.load(None)
             return find_reused(sides, recent, went_back)
-        # Values are given out again from some point on: after the last row that is still the same.
-        is_newest = f"""NOT is_past AND {is_doubtful} AND coalesce(
-            cursor >= (SELECT max(cursor) FROM shared WHERE NOT is_past AND NOT {is_doubtful}), true)"""
+        # Values are given out again from some point on: after the last row that is still the same, and does not
+        # merely share a distinctive value by chance.
+        is_same = f"NOT is_past AND NOT {is_doubtful} AND NOT (has_distinctive AND may_be_new)"
+        is_newest = f"""NOT is_past AND {is_doubtful}
+            AND coalesce(cursor >= (SELECT max(cursor) FROM shared WHERE {is_same}), true)"""
         newest = scratch.count(f"shared WHERE {is_newest}")
         # Rows of a few common values are often equal by chance, so they show no such point.
         has_distinctive = scratch.count("shared WHERE has_distinctive")
