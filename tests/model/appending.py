@@ -15,6 +15,8 @@ def append_with_cursor(run, expected):
     plainly_differing = [row for row in differing if _differs(run, row, all)]
     nothing_in_common = differing == known
     was_rebuilt = any(earlier.rebuilds != run.rebuilds for earlier in run.since_previous or run.earlier[-1:])
+    # With other columns, it looks like a migration.
+    shows_rebuild = was_rebuilt and (run.since_previous or run.earlier[-1:])[0].copied == run.copied
     has_fallen = _has_fallen(run)
     seems_backwards = has_fallen or nothing_in_common or was_rebuilt
 
@@ -27,8 +29,8 @@ def append_with_cursor(run, expected):
         elif _is_another_row(run, row):
             # With no other sign, only an id tells of a new row: one with the same key and time is an updated one.
             has_restarted = run.cursor == "id" and plainly_differing == known and _is_a_stranger(run, row)
-            is_plain = has_fallen or was_rebuilt or has_restarted or _is_past_a_fall(run, row)
-            is_due = is_plain and row in plainly_differing
+            is_plain = has_fallen or shows_rebuild or has_restarted or _is_past_a_fall(run, row)
+            is_due = is_plain and row in plainly_differing and (run.cursor == "id" or _is_a_stranger(run, row))
         elif seems_backwards or _is_past_a_fall(run, row):
             # An update that left the cursor alone, or a restore that undid one: nothing tells it from another row.
             is_due = False
@@ -44,8 +46,11 @@ def append_with_cursor(run, expected):
     has_reused_ids = run.cursor == "id" and any(_is_another_row(run, row) for row in differing)
     if differing and (nothing_in_common or was_rebuilt or has_reused_ids) and not has_fallen:
         expected.allow_refusal("the source may have started again", "--full-refresh")
-    if has_fallen and not all(_is_a_stranger(run, row) for row in differing):
+    was_altered = any(earlier.upheavals != run.upheavals for earlier in run.since_previous or run.earlier[-1:])
+    if (has_fallen or was_altered) and not all(_is_a_stranger(run, row) for row in differing):
         expected.allow_refusal("a row may be new, or as it was before an update", "now have other values")
+    if has_fallen and any(_has_new_units(run, row) for row in known):
+        expected.allow_refusal("a row may be new, or in other units", "now have other values")
     if any(_has_new_units(run, row) for row in known):
         expected.allow_refusal("old and new rows would be in different units", "has a new type")
     if run.option("verify"):

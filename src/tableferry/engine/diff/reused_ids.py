@@ -55,7 +55,7 @@ def find_reused(sides: Sides, recent: RecentRows, went_back: bool) -> int:
         is_plain = not scratch.count(f"shared WHERE {is_newest} AND NOT (is_stranger AND changed_cells > 1)")
         may_reuse = shows_a_sign or route.table.reuses_keys
         is_far_apart = scratch.count(f"shared WHERE {is_newest} AND distinctive_changes > 1")
-        if (is_plain and may_reuse) or (went_back and newest > 1):
+        if (is_plain and may_reuse) or (went_back and route.cursor_is_counter and newest > 1):
             is_reused += f" OR ({is_newest})"
         # With no sign, one row with one other distinctive value is taken for an update.
         elif newest > 1 or (newest and (may_reuse or is_far_apart)):
